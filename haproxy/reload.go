@@ -1,0 +1,199 @@
+package haproxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/google/renameio/v2"
+)
+
+// target is a Config with all that is derived from it.
+type target struct {
+	config *Config
+	text   string
+	record *record
+}
+
+func (s *Supervisor) newTarget(c *Config) (*target, error) {
+	text, fingerprint, err := render(c, s.host)
+	if err != nil {
+		return nil, err
+	}
+	return &target{c, text, newRecord(c, s.host, fingerprint)}, nil
+}
+
+// loadTime bounds how long HAProxy may take to read the file.
+func (t *target) loadTime() time.Duration {
+	return 10*time.Second + time.Duration(t.config.serverCount())*2*time.Millisecond
+}
+
+// vet finds what would make t fail, without touching what runs.
+func (s *Supervisor) vet(ctx context.Context, t *target, running *worker) error {
+	candidate := s.host.configFile() + ".new"
+	defer os.Remove(candidate)
+	bound := &record{}
+	if running != nil {
+		bound = running.record
+	}
+	return errors.Join(s.options.Binary.checkText(ctx, candidate, t.text), checkPorts(t.config.listeners(s.host), bound))
+}
+
+// install writes the files from which the next worker starts.
+func (s *Supervisor) install(t *target, from *estate) error {
+	err := errors.Join(t.record.save(s.host), writeStateFile(s.host.stateFile(), t.record, from))
+	if err == nil {
+		err = renameio.WriteFile(s.host.configFile(), []byte(t.text), 0o640)
+	}
+	if err != nil {
+		return fmt.Errorf("write HAProxy's files: %w; make room in %s", err, s.host.RunDir)
+	}
+	return nil
+}
+
+// start runs t from cold, in place of whatever is left of an earlier HAProxy.
+func (s *Supervisor) start(ctx context.Context, t *target) error {
+	ctx, cancel := context.WithTimeout(ctx, t.loadTime())
+	defer cancel()
+	cold := &estate{}
+	// Written first, since systemd restarts its unit as soon as we end it.
+	if err := s.install(t, cold); err != nil {
+		return err
+	}
+	if !s.host.end(ctx, syscall.SIGKILL, 2*time.Second) && s.options.Unit == "" {
+		return fmt.Errorf("the old HAProxy (pids %v) will not end; kill it", s.host.processes())
+	}
+	if len(s.host.processes()) == 0 {
+		if err := checkPorts(t.config.listeners(s.host), &record{}); err != nil {
+			return err
+		}
+	}
+	if err := s.launch(ctx, t.text); err != nil {
+		return err
+	}
+	w, err := s.awaitWorker(ctx, t, cold, 0, func() error {
+		if s.options.Unit == "" && len(s.host.processes()) == 0 {
+			return fmt.Errorf("it exited at once; run `%s -db -f %s` to see why", s.options.Binary.Path, s.host.configFile())
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("HAProxy did not start: %w", err)
+	}
+	s.follow(w, t)
+	return nil
+}
+
+// reload replaces old by a worker that runs t. On failure old goes on serving.
+func (s *Supervisor) reload(ctx context.Context, old *worker, t *target) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, t.loadTime())
+	defer cancel()
+	before, err := s.awaitMaster(ctx, old.info.pid)
+	if err != nil {
+		return err
+	}
+	previous, _ := os.ReadFile(s.host.configFile())
+	old.retiring.Store(true)
+	defer func() {
+		old.retiring.Store(false)
+		// Health is never left on disk, where a later start would trust it.
+		running := t.record
+		if err != nil {
+			running = old.record
+			err = errors.Join(err, renameio.WriteFile(s.host.configFile(), previous, 0o640))
+		}
+		if failure := writeStateFile(s.host.stateFile(), running, &estate{}); failure != nil {
+			s.log.Warn("cannot reset HAProxy's state file", "error", failure)
+		}
+	}()
+	written := old.estate()
+	if err := s.install(t, written); err != nil {
+		return err
+	}
+	// Before 2.7 the master answers by hanging up, so only a "no" means anything.
+	answer, _ := askMaster(ctx, s.host.masterSocket(), "reload")
+	w, err := s.awaitWorker(ctx, t, written, old.info.pid, func() error {
+		if now, _ := s.host.masterReport(ctx); now.failures > before.failures || strings.Contains(answer, "Success=0") {
+			return errors.New("the new worker could not start")
+		}
+		if len(s.host.processes()) == 0 {
+			return errors.New("HAProxy exited")
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("HAProxy did not reload: %w", errors.Join(err, s.options.Binary.complaints(answer, s.host.configFile(), t.text)))
+	}
+	if err := w.catchUp(written, old.estate()); err != nil {
+		s.log.Warn("cannot pass late failures to the new worker", "error", err)
+	}
+	s.update(func(state *State) { state.Reloads++ })
+	s.follow(w, t)
+	return nil
+}
+
+func (w *worker) estate() *estate {
+	var e estate
+	e.add(w.record, w.latest.Load().tracked)
+	return &e
+}
+
+// awaitMaster waits until the master takes commands again. Straight after a
+// reload it does not, and would lose the next one.
+func (s *Supervisor) awaitMaster(ctx context.Context, workerPID int) (masterReport, error) {
+	for {
+		report, err := s.host.masterReport(ctx)
+		if err == nil && slices.Contains(report.workers, workerPID) {
+			return report, nil
+		}
+		if !pause(ctx, 5*time.Millisecond) {
+			return report, fmt.Errorf("HAProxy's master does not answer on %s; kill it, and the agent starts another", s.host.masterSocket())
+		}
+	}
+}
+
+// awaitWorker waits for a worker other than oldPID that runs t, until failed
+// has a reason to give up.
+func (s *Supervisor) awaitWorker(ctx context.Context, t *target, from *estate, oldPID int, failed func() error) (*worker, error) {
+	for attempt := 1; ; attempt++ {
+		if session, info, err := s.greet(ctx, t.loadTime()); err == nil {
+			if info.pid != oldPID && info.fingerprint == t.record.Fingerprint {
+				if w, err := newWorker(session, info, t.record, s.host.workerSocket(), from); err == nil {
+					return w, nil
+				}
+			}
+			session.close()
+		}
+		if attempt%20 == 0 {
+			if err := failed(); err != nil {
+				return nil, err
+			}
+		}
+		if !pause(ctx, 2*time.Millisecond) {
+			return nil, fmt.Errorf("no new worker answered on %s: %w", s.host.workerSocket(), ctx.Err())
+		}
+	}
+}
+
+// greet opens a session with the current worker. ctx bounds only the greeting.
+func (s *Supervisor) greet(ctx context.Context, patience time.Duration) (*session, workerInfo, error) {
+	session, err := openSession(ctx, s.host.workerSocket(), patience)
+	if err != nil {
+		return nil, workerInfo{}, err
+	}
+	info, err := session.info()
+	if err == nil && info.stopping {
+		err = errReplaced
+	}
+	if err != nil {
+		session.close()
+		return nil, info, err
+	}
+	session.unwatch()
+	return session, info, nil
+}

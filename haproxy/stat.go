@@ -1,0 +1,106 @@
+package haproxy
+
+import (
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// statRow is one server in `show stat`. Rows are equal while nothing changes.
+type statRow struct {
+	name    string
+	proxyID int
+	status  string // the first word: UP, DOWN, DRAIN, NOLB or MAINT
+	byAgent bool   // an agent check, not the health check, decided status
+	backup  bool
+	weight  int
+	check   Check
+	// health climbs to rise while down, and falls from rise+fall-1 while up.
+	health, rise, fall int
+}
+
+// passing reports whether checks have proven the server and not yet failed it.
+// HAProxy zeroes health just before it changes status, so both are consulted.
+func (r statRow) passing() bool {
+	return r.status != "DOWN" && r.status != "MAINT" && r.health > 0 && r.check.code != notChecked
+}
+
+func (r statRow) state() ServerState {
+	s := ServerState{Status: Down, Backup: r.backup, Check: r.check}
+	switch {
+	case r.status == "MAINT":
+		s.Status = Maintenance
+	case r.check.code == notChecked:
+		s.Status = Unproven
+	case r.passing() && r.status == "UP" && r.weight > 0:
+		s.Status = Up
+	case r.passing():
+		s.Status = Draining
+	}
+	return s
+}
+
+const allProxies = -1
+
+// stat returns the servers of one backend, or of allProxies, by backend name.
+// It goes by number, since a name would find the frontend of that name.
+func (s *session) stat(proxyID int) (map[string][]statRow, error) {
+	answer, err := s.ask(fmt.Sprintf("show stat %d 4 -1", proxyID))
+	if err != nil {
+		return nil, err
+	}
+	return parseStat(answer)
+}
+
+var statColumns = []string{
+	"# pxname", "svname", "iid", "status", "bck", "weight",
+	"check_status", "check_code", "last_chk", "check_health", "check_rise", "check_fall",
+}
+
+func parseStat(text []byte) (map[string][]statRow, error) {
+	reader := csv.NewReader(bytes.NewReader(text))
+	reader.ReuseRecord, reader.LazyQuotes = true, true
+	header, err := reader.Read()
+	if err != nil {
+		return nil, fmt.Errorf("gave statistics without a header: %w", err)
+	}
+	at := make([]int, len(statColumns))
+	for i, name := range statColumns {
+		if at[i] = slices.Index(header, name); at[i] < 0 {
+			return nil, fmt.Errorf("gave statistics without the column %q", name)
+		}
+	}
+	rows := map[string][]statRow{}
+	for {
+		fields, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return rows, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("gave unreadable statistics: %w", err)
+		}
+		// Cloned, or each row would keep its whole line alive.
+		text := func(i int) string { return strings.Clone(fields[at[i]]) }
+		number := func(i int) int { n, _ := strconv.Atoi(fields[at[i]]); return n }
+		status, remark, _ := strings.Cut(text(3), " ")
+		backend := text(0)
+		rows[backend] = append(rows[backend], statRow{
+			name: text(1), proxyID: number(2), status: status, byAgent: remark == "(agent)",
+			backup: number(4) == 1, weight: number(5),
+			check:  Check{code: strings.TrimPrefix(text(6), "* "), status: number(7), detail: failureDetail(text(6), text(8))},
+			health: number(9), rise: number(10), fall: number(11),
+		})
+	}
+}
+
+// failureDetail keeps only what Check.String reads.
+func failureDetail(code, detail string) string {
+	if strings.HasSuffix(code, "L4CON") {
+		return detail
+	}
+	return ""
+}
