@@ -1,0 +1,170 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/routedlb/routedlb/agent/internal/yamlin"
+	"github.com/routedlb/routedlb/internal/suggest"
+)
+
+// Options says which of a file's nodes are wanted. With neither Node nor
+// Machine, all are.
+type Options struct {
+	Node string
+	// Machine is where the node will run. It chooses the node when Node is
+	// empty, and makes a password file that cannot be read an error.
+	Machine *Machine
+	// ReadFile reads password files. The default reads from disk.
+	ReadFile func(path string) ([]byte, error)
+}
+
+// File is a file that loaded.
+type File struct {
+	Path string
+	// Nodes holds the nodes that were asked for, in the order of the file.
+	Nodes    []*Node
+	Warnings Problems
+
+	places map[*Node]nodePlaces
+}
+
+const (
+	fleetKey = "configs"
+	maxNodes = 256
+)
+
+// Read returns the bytes of a file, or Problems. It reads no more than Parse accepts.
+func Read(path string) ([]byte, error) {
+	data, err := readAtMost(path, yamlin.MaxBytes+1)
+	if err != nil {
+		return nil, Problems{{File: path, Message: describeReadError(err)}}
+	}
+	return data, nil
+}
+
+func readAtMost(path string, limit int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, limit))
+}
+
+func describeReadError(err error) string {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	mend := "check the path"
+	if errors.Is(err, fs.ErrPermission) {
+		mend = "let this user read it"
+	}
+	return fmt.Sprintf("cannot be read: %v; %s", err, mend)
+}
+
+// Load reads and checks the file at path. Its error is Problems.
+func Load(path string, options Options) (*File, error) {
+	data, err := Read(path)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, data, options)
+}
+
+// Parse checks data, which came from path. Its error is Problems. Mistakes in
+// nodes that were not asked for do not count, so that one node's slip cannot
+// take down the fleet.
+func Parse(path string, data []byte, options Options) (*File, error) {
+	root, findings := yamlin.Parse(data)
+	if root == nil {
+		return nil, newProblems(path, findings)
+	}
+	fleet, found := decodeFleet(root)
+	findings = append(findings, found...)
+	chosen, err := choose(fleet, options)
+	if err != nil {
+		findings = append(findings, yamlin.Finding{Place: yamlin.PlaceOf(root), Message: err.Error()})
+		chosen = fleet // their mistakes may be why none fits
+		options.Machine = nil
+	}
+	file := &File{Path: path, places: map[*Node]nodePlaces{}}
+	known := surveyFleet(fleet, chosen, options.Machine)
+	for _, m := range chosen {
+		m.check(known)
+		m.readPasswords(path, options)
+		findings = append(findings, m.Findings...)
+		file.Nodes = append(file.Nodes, m.node)
+		file.places[m.node] = m.places()
+	}
+	problems := newProblems(path, findings)
+	if problems.anyError() {
+		return nil, problems
+	}
+	file.Warnings = problems
+	return file, nil
+}
+
+// member is a node, and where in the file its values stand.
+type member struct {
+	*yamlin.Decoder
+	node *Node
+}
+
+func decodeMember(name string, n *yaml.Node) *member {
+	m := &member{yamlin.NewDecoder(), &Node{Name: name}}
+	m.Defaults = setDefaults
+	if name == "" {
+		m.Decode(n, m.node, "the file")
+	} else {
+		m.Decode(n, m.node, "node "+yamlin.Quote(name))
+	}
+	return m
+}
+
+func decodeFleet(root *yaml.Node) ([]*member, []yamlin.Finding) {
+	if root.Kind != yaml.MappingNode {
+		return []*member{decodeMember("", root)}, nil
+	}
+	top := yamlin.NewDecoder()
+	note := func(n *yaml.Node, warning bool, format string, args ...any) {
+		top.Findings = append(top.Findings, yamlin.Finding{Place: yamlin.PlaceOf(n), Message: fmt.Sprintf(format, args...), Warning: warning})
+	}
+	entries := top.Entries(root)
+	at := slices.IndexFunc(entries, func(e yamlin.Entry) bool { return e.Key.Value == fleetKey })
+	if at < 0 {
+		for _, e := range entries {
+			if suggest.Nearest(e.Key.Value, []string{fleetKey}) != "" && yamlin.Resolve(e.Value).Kind == yaml.MappingNode {
+				note(e.Key, false, "unknown key %s; did you mean %q?", yamlin.Quote(e.Key.Value), fleetKey)
+				return nil, top.Findings
+			}
+		}
+		return []*member{decodeMember("", root)}, nil
+	}
+	for _, e := range entries {
+		// An anchored value is there to be used inside the nodes.
+		if slices.Contains(yamlin.Keys(&Node{}), e.Key.Value) && e.Value.Anchor == "" {
+			note(e.Key, true, "%s has no effect beside %q; move it into each node", e.Key.Value, fleetKey)
+		}
+	}
+	var fleet []*member
+	nodes := yamlin.Resolve(entries[at].Value)
+	if nodes.Kind != yaml.MappingNode || len(nodes.Content) == 0 || len(nodes.Content) > 2*maxNodes {
+		note(entries[at].Key, false, "%s must name 1 to %d nodes; write each as \"lb1:\" with its keys indented below", fleetKey, maxNodes)
+		return nil, top.Findings
+	}
+	for _, e := range top.Entries(nodes) {
+		if !nodeName.MatchString(e.Key.Value) {
+			note(e.Key, false, "%s cannot name a node; use letters, digits, and - _ . :", yamlin.Quote(e.Key.Value))
+			continue
+		}
+		fleet = append(fleet, decodeMember(e.Key.Value, e.Value))
+	}
+	return fleet, top.Findings
+}
