@@ -1,0 +1,157 @@
+package bgp
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	packet "github.com/osrg/gobgp/v3/pkg/packet/bgp"
+)
+
+// relay stands between the router and GoBGP. It lets us dial at our own pace,
+// with our own socket options. It sees why a session fails, which GoBGP does
+// not tell before the session is up. And it drops the router's routes, so that
+// none can be passed on, and a full table costs no memory.
+type relay struct {
+	settings settings
+	router   *net.TCPConn
+	// ours and theirs are the ends of a loopback connection; GoBGP is given theirs.
+	ours, theirs *net.TCPConn
+	offer        atomic.Pointer[routerOffer]
+
+	once   sync.Once
+	reason error
+	// ended is closed when the session is over and reason is set.
+	ended chan struct{}
+	pumps sync.WaitGroup
+}
+
+func startRelay(router *net.TCPConn, s settings) (*relay, error) {
+	r := &relay{settings: s, router: router, ended: make(chan struct{})}
+	var err error
+	if r.ours, r.theirs, err = loopbackPair(); err != nil {
+		router.Close()
+		return nil, fmt.Errorf("connect to GoBGP over loopback: %w; check that lo is up and not filtered", err)
+	}
+	r.pumps.Go(func() { r.end(r.inbound()) })
+	r.pumps.Go(func() { r.end(r.outbound()) })
+	return r, nil
+}
+
+func loopbackPair() (ours, theirs *net.TCPConn, err error) {
+	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.ParseIP(relayAddress)})
+	if err != nil {
+		return nil, nil, err
+	}
+	defer listener.Close()
+	conn, err := net.DialTimeout("tcp4", listener.Addr().String(), dialTimeout)
+	if err != nil {
+		return nil, nil, err
+	}
+	for theirs, err = listener.AcceptTCP(); err == nil; theirs, err = listener.AcceptTCP() {
+		if theirs.RemoteAddr().String() == conn.LocalAddr().String() {
+			return conn.(*net.TCPConn), theirs, nil
+		}
+		theirs.Close() // somebody else was quicker
+	}
+	conn.Close()
+	return nil, nil, err
+}
+
+// end hangs up on both sides without a word. The first reason counts.
+func (r *relay) end(reason error) {
+	r.once.Do(func() {
+		r.reason = reason
+		r.router.Close()
+		r.ours.Close()
+		close(r.ended)
+	})
+}
+
+var keepalive = serialize(packet.NewBGPKeepAliveMessage())
+
+func serialize(m *packet.BGPMessage) []byte {
+	raw, _ := m.Serialize() // fails only for a message that is too long
+	return raw
+}
+
+const headerLength = packet.BGP_HEADER_LENGTH
+
+var errNotBGP = notification("what answers on port 179 does not speak BGP; check the neighbor's ip")
+
+func readMessage(from io.Reader, buffer *[packet.BGP_MAX_MESSAGE_LENGTH]byte) (kind uint8, raw []byte, err error) {
+	if _, err := io.ReadFull(from, buffer[:headerLength]); err != nil {
+		return 0, nil, err
+	}
+	length := int(binary.BigEndian.Uint16(buffer[16:]))
+	if length < headerLength || length > len(buffer) {
+		return 0, nil, errNotBGP
+	}
+	_, err = io.ReadFull(from, buffer[headerLength:length])
+	return buffer[18], buffer[:length], err
+}
+
+func (r *relay) inbound() error {
+	var buffer [packet.BGP_MAX_MESSAGE_LENGTH]byte
+	for {
+		kind, raw, err := readMessage(r.router, &buffer)
+		switch {
+		case errors.Is(err, errNotBGP):
+			return err
+		case err != nil:
+			return r.hungUp()
+		case kind == packet.BGP_MSG_NOTIFICATION:
+			return explainReceived(raw[headerLength:], r.settings)
+		case kind == packet.BGP_MSG_UPDATE:
+			raw = keepalive // it is still a sign of life
+		case kind == packet.BGP_MSG_OPEN:
+			if err := r.acceptOpen(raw); err != nil {
+				return err
+			}
+		}
+		// If GoBGP has left, outbound reads why and ends the relay.
+		_, _ = r.ours.Write(raw)
+	}
+}
+
+// acceptOpen checks the router's AS here, since to GoBGP "any AS" includes our own.
+func (r *relay) acceptOpen(raw []byte) error {
+	offer, err := parseOffer(raw)
+	if err != nil {
+		return err
+	}
+	if err := checkAS(offer.asn, r.settings); err != nil {
+		badAS := packet.NewBGPNotificationMessage(packet.BGP_ERROR_OPEN_MESSAGE_ERROR, packet.BGP_ERROR_SUB_BAD_PEER_AS, nil)
+		_, _ = r.router.Write(serialize(badAS)) // a courtesy
+		return err
+	}
+	r.offer.Store(offer)
+	return nil
+}
+
+func (r *relay) outbound() error {
+	var buffer [packet.BGP_MAX_MESSAGE_LENGTH]byte
+	for {
+		kind, raw, err := readMessage(r.ours, &buffer)
+		if err != nil {
+			return notification("the router broke the order of BGP's messages; see its log")
+		}
+		// If the router has left, inbound reads why and ends the relay.
+		_, _ = r.router.Write(raw)
+		if kind == packet.BGP_MSG_NOTIFICATION {
+			return explainSent(raw[headerLength:])
+		}
+	}
+}
+
+func (r *relay) hungUp() error {
+	if r.offer.Load() != nil {
+		return fmt.Errorf("%w; see its log", errHungUp)
+	}
+	local, _, _ := net.SplitHostPort(r.router.LocalAddr().String())
+	return fmt.Errorf("%w at once: it may be starting, be waiting after an error, or not have %s as a neighbor", errHungUp, local)
+}
