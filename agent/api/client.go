@@ -1,0 +1,82 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+// DefaultRunDir is where lbagent keeps its sockets unless told otherwise.
+const DefaultRunDir = "/run/routedlb"
+
+// SocketPath returns the control socket of the agent that uses runDir.
+func SocketPath(runDir string) string { return filepath.Join(runDir, "lbagent.sock") }
+
+// Client talks to one agent over its control socket.
+type Client struct {
+	socket string
+	http   http.Client
+}
+
+// NewClient returns a client for the agent that uses runDir.
+func NewClient(runDir string) *Client {
+	c := &Client{socket: SocketPath(runDir)}
+	c.http.Transport = &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", c.socket)
+		},
+	}
+	return c
+}
+
+// Status returns the agent's status.
+func (c *Client) Status(ctx context.Context) (*Status, error) {
+	return call[Status](ctx, c, http.MethodGet, "/v1/status")
+}
+
+// Reload has the agent read its file again, and returns when that is in force or refused.
+func (c *Client) Reload(ctx context.Context) (*ReloadResult, error) {
+	return call[ReloadResult](ctx, c, http.MethodPost, "/v1/reload")
+}
+
+func call[T any](ctx context.Context, c *Client, method, path string) (*T, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://lbagent"+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, c.explain(err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		text, _ := io.ReadAll(io.LimitReader(response.Body, 4096))
+		return nil, errors.New(strings.TrimSpace(string(text)))
+	}
+	var answer T
+	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil {
+		return nil, c.explain(err)
+	}
+	return &answer, nil
+}
+
+func (c *Client) explain(err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
+		return fmt.Errorf("no agent is running at %s; start lbagent, or name its folder with --run-dir", c.socket)
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("this user may not open %s; use sudo", c.socket)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("the agent at %s did not answer in time; it may be frozen, so see its log", c.socket)
+	}
+	return fmt.Errorf("talk to the agent at %s: %w", c.socket, err)
+}

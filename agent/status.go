@@ -1,0 +1,96 @@
+package agent
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/routedlb/routedlb/agent/api"
+	"github.com/routedlb/routedlb/bgp"
+	"github.com/routedlb/routedlb/internal/version"
+)
+
+func (s *snapshot) isReady() bool { return s.ready && s.proxy.Serving && !s.stopping }
+
+func (s *snapshot) status() *api.Status {
+	status := &api.Status{
+		Version: version.String(), Ready: s.isReady(), Config: s.config,
+		HAProxy: api.HAProxy{
+			Up: s.proxy.Serving, Error: s.proxy.Problem, Version: s.proxy.Version, PID: s.proxy.PID,
+			Since: s.proxy.Since, Reloads: s.proxy.Reloads, Restarts: s.proxy.Restarts,
+		},
+		VIPs: []api.VIP{}, Services: []api.Service{}, Neighbors: []api.Neighbor{},
+	}
+	if s.plan != nil {
+		status.Node = s.plan.node.Name
+	}
+	if status.Node == "" {
+		status.Node, _ = os.Hostname()
+	}
+	for i := range s.vips {
+		status.VIPs = append(status.VIPs, s.vipStatus(i))
+	}
+	for i := range s.services {
+		status.Services = append(status.Services, s.serviceStatus(i))
+	}
+	for _, n := range s.neighbors {
+		status.Neighbors = append(status.Neighbors, api.Neighbor{
+			Address: n.Address, State: string(n.State), RemoteAS: n.RemoteAS, Since: n.Since, LastError: n.LastError, Drops: n.Drops,
+		})
+	}
+	status.Problems = s.problems()
+	status.Healthy = len(status.Problems) == 0
+	return status
+}
+
+func (s *snapshot) vipStatus(i int) api.VIP {
+	v := api.VIP{Address: s.plan.vips[i], Advertised: s.vips[i].advertised, Since: s.vips[i].since}
+	v.Cause, v.Reason = s.reason(i)
+	for _, service := range s.vips[i].Services {
+		v.Services = append(v.Services, service.Name)
+	}
+	return v
+}
+
+func (s *snapshot) serviceStatus(i int) api.Service {
+	standing, configured := s.services[i], &s.plan.node.Services[i]
+	service := api.Service{
+		Name: standing.Name, Healthy: standing.Healthy(), HealthyBackends: standing.Up, MinBackends: standing.Min,
+		Required: standing.Required, Port: configured.FrontendPort, Failure: standing.Failure,
+		Backends: make([]api.Backend, len(configured.Backends)),
+	}
+	servers := s.proxy.Servers[standing.Name]
+	for j, b := range configured.Backends {
+		service.Backends[j] = api.Backend{Name: b.Name, Address: b.Address, State: "unknown"}
+		if backend := &service.Backends[j]; j < len(servers) {
+			backend.State, backend.Check, backend.Backup = string(servers[j].Status), servers[j].Check.String(), servers[j].Backup
+		}
+	}
+	return service
+}
+
+// problems lists what keeps the node from being healthy, causes before effects.
+func (s *snapshot) problems() []string {
+	problems := []string{}
+	add := func(applies bool, format string, args ...any) {
+		if applies {
+			problems = append(problems, fmt.Sprintf(format, args...))
+		}
+	}
+	add(!s.ready, "the agent is starting")
+	add(s.stopping, "the agent is stopping")
+	add(s.config.LastGood, "the file was refused, and the last good config is serving; mend the file, then run `lbctl reload`")
+	add(s.unsaved != "", "the last good config is not stored: %s", s.unsaved)
+	add(s.ready && !s.proxy.Serving, "HAProxy is not serving: %s", s.proxy.Problem)
+	add(s.kernel.Problem != "", "the VIPs are not fully set up: %s", s.kernel.Problem)
+	for _, n := range s.neighbors {
+		add(n.State != bgp.Established && n.LastError == "", "neighbor %s is not connected yet", n.Address)
+		add(n.State != bgp.Established && n.LastError != "", "neighbor %s is down: %s", n.Address, n.LastError)
+	}
+	for i, service := range s.services {
+		add(len(s.plan.node.Services[i].VIPs) == 0 && s.proxy.Serving && !service.Healthy(), "service %s", service)
+	}
+	withdrawn := len(slices.DeleteFunc(slices.Clone(s.vips), func(v verdict) bool { return v.advertised }))
+	add(withdrawn > 0, "%d of %d VIPs are not advertised", withdrawn, len(s.vips))
+	return problems
+}

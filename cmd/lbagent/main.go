@@ -1,0 +1,61 @@
+// Lbagent runs one load balancer: HAProxy from an LB file, and its VIPs over BGP.
+package main
+
+import (
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/routedlb/routedlb/agent"
+	"github.com/routedlb/routedlb/agent/api"
+	"github.com/routedlb/routedlb/internal/cli"
+)
+
+func main() {
+	// At once, so that an early SIGHUP does not end the process.
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, syscall.SIGHUP, syscall.SIGTERM, syscall.SIGINT)
+	// A log reader that leaves must not take the routes with it.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	var options agent.Options
+	logFormat := cli.Choice{Words: []string{"text", "json"}}
+	root := &cobra.Command{
+		Use:   "lbagent",
+		Short: "Run HAProxy from an LB file, and route its VIPs over BGP while they are healthy",
+		Long: `lbagent runs HAProxy from an LB file, and announces each VIP over BGP for as
+long as its backends are healthy. Look at it with lbctl.
+
+Signals:
+  SIGHUP           read the file again; a bad file changes nothing
+  SIGTERM, SIGINT  withdraw the routes, let routers converge, and stop`,
+		Example: `  lbagent
+  lbagent --config vars.yaml --node lb1
+  lbagent --metrics-listen 127.0.0.1:9179 --log-format json`,
+		Args: cobra.NoArgs,
+		RunE: cli.Run(func(*cobra.Command, []string) error {
+			if _, _, err := net.SplitHostPort(options.MetricsListen); err != nil && options.MetricsListen != "" {
+				return cli.UsageError("--metrics-listen needs an address and a port, such as :9179 or 127.0.0.1:9179")
+			}
+			options.Log = slog.New(slog.NewTextHandler(os.Stderr, nil))
+			if logFormat.String() == "json" {
+				options.Log = slog.New(slog.NewJSONHandler(os.Stderr, nil))
+			}
+			return agent.Run(options, signals)
+		}),
+	}
+	flags := root.Flags()
+	flags.StringVar(&options.ConfigPath, "config", "/etc/routedlb/config.yaml", "the LB `file`")
+	flags.StringVar(&options.Node, "node", "", "this node's `name` in a fleet file (default: by host name, then by address)")
+	flags.StringVar(&options.RunDir, "run-dir", api.DefaultRunDir, "the `folder` for sockets and haproxy.cfg")
+	flags.StringVar(&options.StateDir, "state-dir", "/var/lib/routedlb", "the `folder` for what must survive a reboot")
+	flags.StringVar(&options.MetricsListen, "metrics-listen", ":9179", "the `address` of the read-only HTTP port, or \"\" for none")
+	flags.StringVar(&options.HAProxyBinary, "haproxy-binary", "", "the `path` of HAProxy (default: from PATH)")
+	flags.StringVar(&options.HAProxyUnit, "haproxy-unit", "", "the systemd `unit` that runs HAProxy (default: the agent runs it)")
+	flags.Var(&logFormat, "log-format", "the form of log lines")
+	os.Exit(cli.Execute(root))
+}
