@@ -1,0 +1,52 @@
+GO      ?= go
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+LDFLAGS  = -X github.com/routedlb/routedlb/internal/version.stamped=$(VERSION)
+RELEASE  = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)'
+
+# Where scripts/tools puts what the distribution does not package.
+export ROUTEDLB_TOOLS ?= $(HOME)/.cache/routedlb
+export PATH := $(PATH):$(ROUTEDLB_TOOLS)/kubernetes/bin:/usr/sbin:/sbin
+
+# The lab makes network namespaces, which takes root.
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=ROUTEDLB_SAMPLES,ROUTEDLB_E2E_BIN,NO_COLOR env 'PATH=$(PATH)')
+E2E_BIN ?= $(CURDIR)/bin/e2e
+# Property tests draw the same cases every time.
+export RAPID_SEED ?= 1
+
+.PHONY: build test unit e2e e2e-programs lint demo tools clean
+
+build:
+	$(RELEASE) -o bin/ ./cmd/...
+
+test: unit e2e
+
+unit:
+	@scripts/tools unit
+	$(GO) test -race $$($(GO) list ./... | grep -v '/e2e$$')
+
+# RUN=regexp chooses tests.
+e2e: tools e2e-programs
+	ROUTEDLB_E2E_BIN='$(E2E_BIN)' $(GO) test -race -count=1 -timeout 25m -parallel 3 -run '$(RUN)' \
+		$(if $(AS_ROOT),-exec "$(AS_ROOT)") ./e2e
+
+e2e-programs:
+	$(RELEASE) -o '$(E2E_BIN)/release/' ./cmd/... ./internal/lab/demo
+	$(GO) build -race -ldflags '$(LDFLAGS)' -o '$(E2E_BIN)/race/' ./cmd/...
+
+lint:
+	@scripts/tools lint
+	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "gofmt -w $$unformatted"; exit 1; }
+	$(GO) vet ./...
+	'$(ROUTEDLB_TOOLS)/lint/bin/golangci-lint' run ./...
+
+# ROUTER=frr|bird chooses the router; KEEP=1 leaves the lab running.
+demo: build
+	@scripts/tools lab
+	$(GO) build -o bin/lab/ ./internal/lab/demo
+	@$(AS_ROOT) bin/lab/demo -router $(or $(ROUTER),frr) $(if $(KEEP),-keep)
+
+tools:
+	@scripts/tools unit lab e2e
+
+clean:
+	rm -rf bin

@@ -1,0 +1,59 @@
+package lab
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+)
+
+func (r *Router) startFRR() {
+	r.lab.T.Helper()
+	o := r.options
+	r.lab.WriteFile(o.Host.Name+"/vtysh.conf", "")
+	for _, daemon := range []string{"zebra", "bfdd", "bgpd"} {
+		command := []string{
+			daemon, "-f", "/dev/null", "-z", r.path("zserv.api"), "--vty_socket", r.dir, "-P", "0",
+			"-i", r.path(daemon + ".pid"), "--log", "stdout", "--log-level", "info",
+		}
+		if daemon == "bfdd" {
+			command = append(command, "--bfdctl", r.path("bfdd.sock"))
+		}
+		socket := r.path(daemon + ".vty")
+		os.Remove(socket)
+		r.daemons = append(r.daemons, o.Host.Start(nil, command...))
+		r.lab.Await(daemon, func() error {
+			_, err := os.Stat(socket)
+			return err
+		})
+	}
+	_, err := r.vtysh("-f", r.lab.WriteFile(o.Host.Name+"/frr.conf", r.frrConfig()))
+	r.lab.must(err)
+}
+
+func (r *Router) vtysh(args ...string) (string, error) {
+	return r.options.Host.Try("", slices.Concat([]string{"vtysh", "--vty_socket", r.dir, "--config_dir", r.dir}, args)...)
+}
+
+func (r *Router) frrConfig() string {
+	o := r.options
+	lines := []string{
+		fmt.Sprint("router bgp ", o.AS), fmt.Sprint("bgp router-id ", r.id()),
+		"no bgp ebgp-requires-policy", "no bgp network import-check", "bgp log-neighbor-changes",
+	}
+	for _, peer := range o.Peers {
+		own := []string{fmt.Sprint("neighbor PEER remote-as ", o.PeerAS)}
+		if peer.Zone() != "" {
+			own = append(own, "neighbor PEER interface "+peer.Zone())
+		}
+		if o.Password != "" {
+			own = append(own, "neighbor PEER password "+o.Password)
+		}
+		own = slices.Concat(own, o.PeerLines, []string{"address-family ipv6 unicast", "neighbor PEER activate", "exit-address-family"})
+		lines = append(lines, strings.ReplaceAll(strings.Join(own, "\n"), "PEER", peer.WithZone("").String()))
+	}
+	if o.Announce.IsValid() {
+		lines = append(lines, "address-family ipv4 unicast", fmt.Sprint("network ", o.Announce), "exit-address-family")
+	}
+	return strings.Join(slices.Concat(lines, o.Lines), "\n") + "\n"
+}
