@@ -31,7 +31,8 @@ type Options struct {
 	MetricsListen string
 	HAProxyBinary string
 	HAProxyUnit   string
-	Log           *slog.Logger
+	// Log must never wait, or it holds up routes.
+	Log *slog.Logger
 }
 
 type agent struct {

@@ -114,7 +114,6 @@ func (l *loop) run() {
 		now.carryTimes(before)
 		l.latest.Store(now)
 		close(before.outdated)
-		// Last, so that a slow log never holds up a route.
 		logChanges(a.Log, before, now)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/routedlb/routedlb/internal/lab"
@@ -81,5 +82,30 @@ func TestPasswordStaysSecret(t *testing.T) {
 		if err != nil {
 			t.Error(err)
 		}
+	}
+}
+
+func TestLogThatNobodyReadsHoldsUpNothing(t *testing.T) {
+	r := newRig(t)
+	fifo := filepath.Join(r.Dir, "log")
+	if err := syscall.Mkfifo(fifo, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	fd, err := syscall.Open(fifo, syscall.O_RDWR|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer syscall.Close(fd)
+	for err == nil {
+		_, err = syscall.Write(fd, make([]byte, 4096))
+	}
+	a := r.agent(standard)
+	a.Process = r.rack.LB.Start(nil, append([]string{"sh", "-c", `exec "$@" 2>"$0"`, fifo}, a.Command()...)...)
+	r.awaitServing(a)
+	r.w0.Stop()
+	r.router.AwaitNextHops(ingressVIP)
+	a.Signal(syscall.SIGTERM)
+	if code := a.Wait(); code != 0 {
+		t.Errorf("exit code %d", code)
 	}
 }

@@ -41,10 +41,13 @@ Signals:
 			if _, _, err := net.SplitHostPort(options.MetricsListen); err != nil && options.MetricsListen != "" {
 				return cli.UsageError("--metrics-listen needs an address and a port, such as :9179 or 127.0.0.1:9179")
 			}
-			options.Log = slog.New(slog.NewTextHandler(os.Stderr, nil))
-			if logFormat.String() == "json" {
-				options.Log = slog.New(slog.NewJSONHandler(os.Stderr, nil))
+			var log *slog.Logger
+			out := cli.NewLogBuffer(os.Stderr, func(lines int64) { log.Warn("the log was not being read", "lines_dropped", lines) })
+			defer out.Flush()
+			if log = slog.New(slog.NewTextHandler(out, nil)); logFormat.String() == "json" {
+				log = slog.New(slog.NewJSONHandler(out, nil))
 			}
+			options.Log = log
 			return agent.Run(options, signals)
 		}),
 	}
