@@ -186,3 +186,23 @@ func TestNextAgentAdoptsHAProxy(t *testing.T) {
 	r.w0.Stop()
 	r.router.AwaitNextHops(ingressVIP)
 }
+
+func TestClosedListenersWithdrawAndAreOpenedAgain(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"disable frontend api", "shutdown frontend api"} {
+		t.Run(command, func(t *testing.T) {
+			r := newRig(t)
+			a := r.serve(standard)
+			stream := r.Client.OpenStream(netip.AddrPortFrom(ingressVIP, 80))
+			tellHAProxy(t, a, command)
+			r.Await("the withdrawal", func() error {
+				return expect(strings.Contains(a.Output(), "has stopped listening"), "none is logged")
+			})
+			r.awaitServing(a)
+			ask(t, r.Client, apiURL)
+			if contains(t, a.Output(), "VIP withdrawn"); stream.Ping() != nil {
+				t.Error("the repair cut a stream")
+			}
+		})
+	}
+}

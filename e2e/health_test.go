@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -34,8 +36,30 @@ func TestTooFewBackendsWithdrawThatVIPAlone(t *testing.T) {
 	})
 }
 
-// Two checks are a day apart here, so only an event or the poll could tell.
-func TestHealthFollowsEventsAndThePoll(t *testing.T) {
+func TestHealthFollowsEventsWithoutThePoll(t *testing.T) {
+	r := newRig(t)
+	a := r.serve(standard)
+	r.Await("the agent's two sessions, beside ours", func() error {
+		sessions := tellHAProxy(t, a, "show sess")
+		return expect(strings.Count(sessions, "fe=GLOBAL") >= 3, "%s", sessions)
+	})
+	// The poll connects anew each time, and so is blind from here on.
+	if err := os.Remove(filepath.Join(a.RunDir, "haproxy.sock")); err != nil {
+		t.Fatal(err)
+	}
+	r.w0.Stop()
+	r.router.AwaitNextHops(ingressVIP)
+	r.w0.Start()
+	r.router.AwaitNextHops(ingressVIP, lb1)
+
+	end := r.steady(apiURL)
+	a.WriteConfig(standard + "    balance: first\n")
+	contains(t, a.Ctl("reload").Stderr, "something removed", "haproxy.sock")
+	end()
+}
+
+// Two checks are a day apart here, so the changes come from outside.
+func TestHealthFollowsWhatOperatorsTellHAProxy(t *testing.T) {
 	r := newRig(t)
 	a := r.serve(routed + edit(t, apiService, "inter 200ms", "inter 1d", ", {name: m1, ip: 192.168.11.11}", ""))
 	for _, step := range [][2]string{

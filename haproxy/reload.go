@@ -93,6 +93,11 @@ func (s *Supervisor) start(ctx context.Context, t *target) error {
 func (s *Supervisor) reload(ctx context.Context, old *worker, t *target) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, t.loadTime())
 	defer cancel()
+	// The new worker would inherit a socket that nobody can reach.
+	if _, err := os.Stat(s.host.workerSocket()); err != nil {
+		return fmt.Errorf("something removed %s, so HAProxy cannot be reloaded; kill it (pid %d), and the agent starts another",
+			s.host.workerSocket(), old.info.pid)
+	}
 	before, err := s.awaitMaster(ctx, old.info.pid)
 	if err != nil {
 		return err

@@ -45,12 +45,20 @@ func (r statRow) state() ServerState {
 	return s
 }
 
-const allProxies = -1
+const (
+	allProxies   = -1
+	frontendRows = 1
+	serverRows   = 4
+)
 
 // stat returns the servers of one backend, or of allProxies, by backend name.
 // It goes by number, since a name would find the frontend of that name.
 func (s *session) stat(proxyID int) (map[string][]statRow, error) {
-	answer, err := s.ask(fmt.Sprintf("show stat %d 4 -1", proxyID))
+	return s.statOf(proxyID, serverRows)
+}
+
+func (s *session) statOf(proxyID, kind int) (map[string][]statRow, error) {
+	answer, err := s.ask(fmt.Sprintf("show stat %d %d -1", proxyID, kind))
 	if err != nil {
 		return nil, err
 	}

@@ -96,11 +96,14 @@ func (s *Supervisor) Set(ctx context.Context, c *Config) error {
 }
 
 func (s *Supervisor) converge(ctx context.Context, t *target) error {
+	if err := os.MkdirAll(s.host.RunDir, 0o750); err != nil {
+		return err
+	}
 	w := s.current()
 	if w == nil {
 		w = s.adopt(ctx, t)
 	}
-	if w != nil && w.record.Fingerprint == t.record.Fingerprint {
+	if w.runs(t) {
 		s.follow(w, t)
 		return nil
 	}
@@ -139,6 +142,7 @@ func (s *Supervisor) adopt(ctx context.Context, t *target) *worker {
 			}
 			session.patience = thawPatience
 			if w, err := newWorker(session, info, r, s.host.workerSocket(), nil); err == nil {
+				w.deaf = closedListener(session, r) != nil
 				s.log.Info("adopted the running HAProxy", "pid", info.pid)
 				w.stallTimeout.Store(int64(t.stallTimeout()))
 				s.follow(w, nil)
@@ -151,6 +155,10 @@ func (s *Supervisor) adopt(ctx context.Context, t *target) *worker {
 		}
 	}
 	return nil
+}
+
+func (w *worker) runs(t *target) bool {
+	return w != nil && t != nil && !w.deaf && w.record.Fingerprint == t.record.Fingerprint
 }
 
 func (t *target) stallTimeout() time.Duration {
@@ -228,7 +236,7 @@ func (s *Supervisor) publish(change func(*State)) {
 	if t != nil {
 		state.Config = t.config
 	}
-	serving := w != nil && t != nil && w.record.Fingerprint == t.record.Fingerprint
+	serving := w.runs(t)
 	if serving != state.Serving {
 		if first := state.Since.IsZero(); first {
 			state.Since = time.Now().Add(-w.info.uptime)

@@ -27,6 +27,8 @@ type worker struct {
 	// retiring is set while we ourselves are replacing this worker.
 	retiring atomic.Bool
 	watched  atomic.Bool
+	// deaf means that listeners were closed when we adopted it.
+	deaf bool
 }
 
 // workerView holds the servers twice: as tracked, and as shown to callers.
@@ -176,7 +178,8 @@ func (w *worker) watch(ctx context.Context, changed func()) error {
 	context.AfterFunc(ctx, w.session.close)
 	doubt := notify.NewSignal()
 	helpers.Go(func() { followEvents(ctx, w.socket, &w.stale, doubt) })
-	helpers.Go(func() { w.poll(ctx) })
+	deaf := make(chan error, 1)
+	helpers.Go(func() { w.poll(ctx, deaf) })
 
 	heartbeat, secondLook := time.NewTimer(0), time.NewTimer(secondLookAfter)
 	defer heartbeat.Stop()
@@ -203,6 +206,7 @@ func (w *worker) watch(ctx context.Context, changed func()) error {
 		case <-secondLook.C:
 			err = w.read(recent)
 			clear(recent)
+		case err = <-deaf:
 		case <-doubt:
 			err = w.beat(&stoppingSince, stall)
 		case <-heartbeat.C:
@@ -238,7 +242,7 @@ func (w *worker) beat(stoppingSince *time.Time, stall time.Duration) error {
 // poll is the backstop for changes that log nothing, such as a weight of 0. It
 // has its own session, so that a long dump never delays an event, and only
 // marks backends stale, so that an old dump never overrules a newer read.
-func (w *worker) poll(ctx context.Context) {
+func (w *worker) poll(ctx context.Context, deaf chan<- error) {
 	servers := 0
 	for _, s := range w.record.Services {
 		servers += len(s)
@@ -249,7 +253,13 @@ func (w *worker) poll(ctx context.Context) {
 			continue // watch finds out why
 		}
 		rows, _ := s.stat(allProxies)
+		closed := closedListener(s, w.record)
 		s.close()
+		// A reload closes the listeners that it does not keep.
+		if closed != nil && !w.retiring.Load() && !w.deaf && ctx.Err() == nil {
+			deaf <- closed
+			return
+		}
 		for service, known := range w.latest.Load().tracked {
 			if !slices.EqualFunc(known, rows[service], func(t tracked, r statRow) bool { return t.statRow == r }) {
 				w.stale.add(service)

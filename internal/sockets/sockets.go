@@ -1,4 +1,4 @@
-// Package sockets tells who holds a TCP port, and why it cannot be bound.
+// Package sockets lists TCP sockets, and tells why a port cannot be bound.
 package sockets
 
 import (
@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -55,7 +54,11 @@ func HasIPv6() bool {
 func ExplainBind(port uint16, err error) error {
 	switch {
 	case errors.Is(err, unix.EADDRINUSE):
-		return fmt.Errorf("port %d is in use by %s; stop that program or choose another port", port, holder(port))
+		name, ourselves := holder(port)
+		if ourselves {
+			return fmt.Errorf("port %d is the agent's own; choose another, or move --metrics-listen", port)
+		}
+		return fmt.Errorf("port %d is in use by %s; stop that program or choose another port", port, name)
 	case errors.Is(err, unix.EACCES), errors.Is(err, unix.EPERM):
 		return fmt.Errorf("binding port %d is not permitted; run as root or with CAP_NET_BIND_SERVICE, "+
 			"and under SELinux run `setsebool -P haproxy_connect_any 1`", port)
@@ -65,12 +68,12 @@ func ExplainBind(port uint16, err error) error {
 	return fmt.Errorf("cannot bind port %d: %w", port, err)
 }
 
-func holder(port uint16) string {
-	all, _ := tcpSockets()
+func holder(port uint16) (description string, ourselves bool) {
+	all, _ := Listening()
 	links := map[string]bool{}
 	for _, s := range all {
-		if s.State == netlink.TCP_LISTEN && s.ID.SourcePort == port {
-			links[fmt.Sprintf("socket:[%d]", s.INode)] = true
+		if s.Local.Port() == port {
+			links[fmt.Sprintf("socket:[%d]", s.inode)] = true
 		}
 	}
 	descriptors, _ := filepath.Glob("/proc/[0-9]*/fd/*")
@@ -78,24 +81,8 @@ func holder(port uint16) string {
 		if link, _ := os.Readlink(path); links[link] {
 			process := filepath.Dir(filepath.Dir(path))
 			name, _ := os.ReadFile(filepath.Join(process, "comm"))
-			return fmt.Sprintf("%q (pid %s)", strings.TrimSpace(string(name)), filepath.Base(process))
+			return fmt.Sprintf("%q (pid %s)", strings.TrimSpace(string(name)), filepath.Base(process)), process == fmt.Sprint("/proc/", os.Getpid())
 		}
 	}
-	return fmt.Sprintf("another program (`ss -ltnp sport = :%d` names it)", port)
-}
-
-func tcpSockets() ([]*netlink.Socket, error) {
-	families := []uint8{unix.AF_INET}
-	if HasIPv6() {
-		families = append(families, unix.AF_INET6)
-	}
-	var all []*netlink.Socket
-	for _, family := range families {
-		found, err := netlink.SocketDiagTCP(family)
-		if err != nil {
-			return all, fmt.Errorf("list TCP sockets: %w", err)
-		}
-		all = append(all, found...)
-	}
-	return all, nil
+	return fmt.Sprintf("another program (`ss -ltnp sport = :%d` names it)", port), false
 }
