@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"runtime/debug"
 	"slices"
@@ -96,6 +97,12 @@ func (a *agent) reload(ctx context.Context) api.ReloadResult {
 		node = current.node.Name
 	}
 	c, problems := a.readFile(node)
+	if c == nil && node != a.Node {
+		if other, _ := a.readFile(""); other != nil {
+			problems = config.Problems{{File: a.ConfigPath, Message: fmt.Sprintf(
+				"this agent runs node %q, and the file now makes this machine %q; restart the agent to take the new name", node, other.node.Name)}}
+		}
+	}
 	if c != nil {
 		problems = a.apply(ctx, c)
 	}

@@ -118,7 +118,7 @@ func (a *agent) readOnlyRoutes() *http.ServeMux {
 		writeProbe(w, a.loop.responds(2*time.Second), "the reconcile loop does not respond")
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		writeProbe(w, a.loop.snapshot().isReady(), "no config is in force; see /v1/status")
+		writeProbe(w, a.loop.snapshot().isReady(), "the agent is starting or stopping, or HAProxy is not serving; see /v1/status")
 	})
 	return mux
 }

@@ -79,7 +79,7 @@ func (s *snapshot) problems() []string {
 	}
 	add(!s.ready, "the agent is starting")
 	add(s.stopping, "the agent is stopping")
-	add(s.config.LastGood, "the file was refused, and the last good config is serving; mend the file, then run `lbctl reload`")
+	add(s.config.LastGood, "the file is not in force, and the last good config is; mend what is listed, then run `lbctl reload`")
 	add(s.unsaved != "", "the last good config is not stored: %s", s.unsaved)
 	add(s.ready && !s.proxy.Serving, "HAProxy is not serving: %s", s.proxy.Problem)
 	add(s.kernel.Problem != "", "the VIPs are not fully set up: %s", s.kernel.Problem)

@@ -44,8 +44,8 @@ func surveyFleet(fleet, chosen []*member, machine *Machine) *survey {
 		}
 		if machine != nil && slices.Contains(chosen, m) {
 			for _, p := range machine.Addresses {
-				// A VIP may be local because we put it there.
-				if !s.vips[p.Addr()] && !s.neighbors[p.Addr()] {
+				// A VIP may be local because we put it there, as a host address.
+				if (!s.vips[p.Addr()] || !p.IsSingleIP()) && !s.neighbors[p.Addr()] {
 					addresses = append(addresses, p.Addr())
 				}
 			}
@@ -205,9 +205,12 @@ func backendName(h *Host, ip netip.Addr) string {
 	return h.Name + "-" + ip.String()
 }
 
-// warnOfUnplaced guesses that a range which holds a node's router holds the node too.
+// warnOfUnplaced guesses that a node lies within 256 addresses of its router.
 func (e *expansion) warnOfUnplaced(h *Host, port uint16) {
-	inRange := func(nb Neighbor) bool { return !nb.IP.Less(h.IP.First) && !h.IP.Last.Less(nb.IP) }
+	inRange := func(nb Neighbor) bool {
+		near := netip.PrefixFrom(nb.IP, nb.IP.BitLen()-8).Masked()
+		return near.IsValid() && !lastAddress(near).Less(h.IP.First) && !h.IP.Last.Less(near.Addr())
+	}
 	for _, n := range e.fleet.unplaced {
 		if !h.IP.single() && n.Name != "" && e.fleet.ownPorts[n][port] && slices.ContainsFunc(n.Neighbors, inRange) {
 			e.warn(&h.IP, "this range may hold node %q, which would pass for a backend; give that node its address, so that the range skips it", n.Name)

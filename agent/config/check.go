@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 
 	"github.com/routedlb/routedlb/agent/internal/yamlin"
 	"github.com/routedlb/routedlb/haproxy"
@@ -40,6 +41,11 @@ func (m *member) given(field any) bool {
 	return ok
 }
 
+// blank reports whether a key stands in the file with nothing in it.
+func (m *member) blank(field any, empty bool) bool {
+	return empty && m.given(field) && !m.Failed(field)
+}
+
 // check finds what no single value shows, and expands the backends.
 func (m *member) check(fleet *survey) {
 	n := m.node
@@ -56,6 +62,11 @@ func (m *member) check(fleet *survey) {
 	} else if other := fleet.addresses[n.Address]; n.Address.IsValid() && other != n {
 		m.top().fail(&n.Address, "address: node %q has %s too; give each node its own", other.Name, n.Address)
 	}
+	if m.blank(&n.Neighbors, n.Neighbors == nil) {
+		m.top().fail(&n.Neighbors, `bgp_neighbors has no value, so no route would be announced; list the routers, or write "bgp_neighbors: []" to run without BGP`)
+	} else if n.ASN != 0 && !m.given(&n.Neighbors) && !m.Failed(&n.Neighbors) {
+		m.top().warn(&n.ASN, "bgp_asn is set and there are no bgp_neighbors, so no route is announced; add them, or remove bgp_asn")
+	}
 	m.checkNeighbors()
 	first := map[string]*Service{}
 	for i := range n.Services {
@@ -68,13 +79,28 @@ func (m *member) check(fleet *survey) {
 		first[s.Name] = s
 		m.checkVIPs(s, fleet)
 		m.expandBackends(s, fleet)
-		if m.given(&s.AllowFrom) && len(s.AllowFrom) == 0 && !m.Failed(&s.AllowFrom) {
-			m.in(s).fail(&s.AllowFrom, "allow_from is empty, which could mean everyone or no one; list the networks, or remove the key")
-		}
+		m.checkSlips(s)
 	}
 	m.checkPorts()
 	if vips := len(n.VIPs()); vips > maxVIPs {
 		m.top().fail(&n.Services, "the node has %d VIPs, and the limit is %d; use fewer", vips, maxVIPs)
+	}
+}
+
+// checkSlips finds what is valid YAML and seldom meant.
+func (m *member) checkSlips(s *Service) {
+	in := m.in(s)
+	if m.blank(&s.AllowFrom, len(s.AllowFrom) == 0) {
+		in.fail(&s.AllowFrom, "allow_from is empty, which could mean everyone or no one; list the networks, or remove the key")
+	}
+	if m.blank(&s.VIPs, s.VIPs == nil) {
+		in.fail(&s.VIPs, `vips has no value; list them, or write "vips: []" for none`)
+	}
+	if m.blank(&s.Healthcheck, s.Healthcheck.IsZero()) {
+		in.warn(&s.Healthcheck, "healthcheck has no value, so backends are only connected to; fill it in, or remove the key")
+	}
+	if inter, ok := s.BackendOpts.Value("inter"); ok && len(inter) <= 2 && strings.Trim(inter, "0123456789") == "" {
+		in.warn(&s.BackendOpts, "HAProxy reads \"inter %[1]s\" as milliseconds; write %[1]ss or %[1]sms", inter)
 	}
 }
 

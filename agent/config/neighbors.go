@@ -37,6 +37,9 @@ func (m *member) checkNeighbors() {
 		} else if problem := passwordProblem(nb.Password); problem != "" {
 			in.fail(&nb.Password, "password %s", problem)
 		}
+		if m.blank(&nb.Password, nb.Password == "") && nb.PasswordFile == "" {
+			in.warn(&nb.Password, "password has no value, so the session is not signed; fill it in, or remove the key")
+		}
 		if hop := nb.NextHopIPv6; hop.IsValid() && (!hop.Is6() || !routable(hop)) {
 			in.fail(&nb.NextHopIPv6, "next_hop_ipv6: %q is not a routable IPv6 address; give this node's", hop)
 		}

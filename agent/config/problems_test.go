@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -31,6 +32,13 @@ func TestEachMistakeDrawsOneMessage(t *testing.T) {
 		{"required: true", "name: again", "8:5", `"name" is repeated from line 6`},
 		{"required: true", "allow_from: []", "8:17", "everyone or no one"},
 		{"required: true", "allow_from: [10.0.0.0/33]", "8:18", "not a network"},
+		{"required: true", "allow_from: [10.0.0.5/24]", "8:18", "one host or a whole network"},
+		{" [192.168.100.240]", "", "7:5", "vips has no value"},
+		{"  - ip: 192.168.11.1\n    password: 0123\n", "", "2:1", "no route would be announced"},
+		{"bgp_neighbors:\n  - ip: 192.168.11.1\n    password: 0123\n", "", "1:10", "warning: bgp_asn is set"},
+		{" 0123", "", "4:14", "warning: neighbor 1: password has no value"},
+		{" httpchk GET /readyz HTTP/1.0", "", "11:5", "healthcheck has no value"},
+		{"inter 1s", "inter 1", "12:19", "as milliseconds"},
 		{"required: true", "min_backends: 0", "8:19", "warning: "},
 		{"required: true", "min_backends: 2", "8:19", "can never be healthy"},
 		{"    required", "\trequired", "8:1", "a tab"},
@@ -115,5 +123,22 @@ func TestLimits(t *testing.T) {
 		if got := problemsOf(text); len(got) != 1 || !strings.Contains(got[0].Message, want) {
 			t.Errorf("want %q, got:\n%.500v", want, got)
 		}
+	}
+}
+
+func TestRangeThatMayHoldAnotherNodeDrawsAWarning(t *testing.T) {
+	got := problemsOf(edit(t, fleet, "[192.168.11.10]", "[192.168.12.2-192.168.12.20]"))
+	if !strings.Contains(got.Error(), `may hold node "lb2"`) || strings.Contains(got.Error(), `node "lb1"`) {
+		t.Errorf("got:\n%v", got)
+	}
+}
+
+func TestMachinesOwnAddressIsNoVIP(t *testing.T) {
+	on := func(address string) Options {
+		return Options{Machine: &Machine{Addresses: []netip.Prefix{netip.MustParsePrefix(address)}}}
+	}
+	load(t, single, on("192.168.100.240/32")) // left by an earlier agent
+	if _, err := Parse("f", []byte(single), on("192.168.100.240/24")); err == nil {
+		t.Error("an interface's address passed for a VIP")
 	}
 }

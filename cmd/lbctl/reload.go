@@ -23,6 +23,9 @@ with the reasons why not; a refused file changes nothing.`,
 		Example: `  lbctl validate /etc/routedlb/config.yaml && lbctl reload`,
 		Args:    cobra.NoArgs,
 		RunE: cli.Run(func(cmd *cobra.Command, _ []string) error {
+			if _, err := g.status(cmd.Context()); err != nil {
+				return err
+			}
 			ctx, cancel := context.WithTimeout(cmd.Context(), changeTimeout)
 			defer cancel()
 			result, err := g.client().Reload(ctx)
@@ -34,7 +37,7 @@ with the reasons why not; a refused file changes nothing.`,
 			case g.json():
 				return verdict(result.OK, printJSON(result))
 			case !result.OK:
-				return errors.New("not reloaded: the last good config is still serving")
+				return errors.New("not reloaded: the last good config stays in force")
 			case result.Changed:
 				fmt.Println("reloaded")
 			default:

@@ -7,12 +7,19 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/routedlb/routedlb/agent/api"
 	"github.com/routedlb/routedlb/internal/cli"
 	"github.com/routedlb/routedlb/internal/report"
 )
 
 // answerTimeout is for questions that the agent answers from memory.
 const answerTimeout = 5 * time.Second
+
+func (g *globals) status(ctx context.Context) (*api.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	return g.client().Status(ctx)
+}
 
 func statusCommand(g *globals) *cobra.Command {
 	var backends bool
@@ -28,9 +35,7 @@ established and every VIP is advertised.`,
   lbctl status -o json | jq '.vips[] | select(.advertised | not)'`,
 		Args: cobra.NoArgs,
 		RunE: cli.Run(func(cmd *cobra.Command, _ []string) error {
-			ctx, cancel := context.WithTimeout(cmd.Context(), answerTimeout)
-			defer cancel()
-			status, err := g.client().Status(ctx)
+			status, err := g.status(cmd.Context())
 			if err != nil {
 				return err
 			}

@@ -158,7 +158,10 @@ func ParseAddr(text string) (netip.Addr, error) {
 // ParsePrefix reads a network, or one address as a network of its own.
 func ParsePrefix(text string) (netip.Prefix, error) {
 	if p, err := netip.ParsePrefix(text); err == nil && !p.Addr().Is4In6() {
-		return p.Masked(), nil
+		if p != p.Masked() {
+			return p, fmt.Errorf("%s could be one host or a whole network; write %s or %s", Quote(text), p.Addr(), p.Masked())
+		}
+		return p, nil
 	}
 	if addr, err := ParseAddr(text); err == nil && addr.Zone() == "" {
 		return netip.PrefixFrom(addr, addr.BitLen()), nil
