@@ -21,6 +21,7 @@ type routerOffer struct {
 	asn             uint32
 	ipv4, ipv6      bool
 	extendedNextHop bool
+	gracefulRestart bool
 }
 
 func parseOffer(raw []byte) (*routerOffer, error) {
@@ -51,6 +52,8 @@ func (o *routerOffer) add(capability packet.ParameterCapabilityInterface) {
 		o.ipv6 = o.ipv6 || c.CapValue == packet.RF_IPv6_UC
 	case *packet.CapExtendedNexthop:
 		o.extendedNextHop = true
+	case *packet.CapGracefulRestart:
+		o.gracefulRestart = true
 	}
 }
 
@@ -71,13 +74,18 @@ func errorCode(body []byte) (code [2]uint8) {
 }
 
 func explainReceived(body []byte, s settings) error {
-	const open = packet.BGP_ERROR_OPEN_MESSAGE_ERROR
+	const (
+		open         = packet.BGP_ERROR_OPEN_MESSAGE_ERROR
+		ceaseBFDDown = 10 // RFC 9384
+	)
 	code := errorCode(body)
 	switch code {
 	case [2]uint8{open, packet.BGP_ERROR_SUB_BAD_PEER_AS}:
 		return refusal("wrong AS: the router does not expect us to be AS %d; correct bgp_asn, or the router's remote AS", s.asn)
 	case [2]uint8{open, packet.BGP_ERROR_SUB_BAD_BGP_IDENTIFIER}:
 		return refusal("the router refuses our router ID %s; give this node an address of its own", s.routerID)
+	case [2]uint8{packet.BGP_ERROR_CEASE, ceaseBFDDown}:
+		return refusal("the router ended the session because its BFD lost us; check the link")
 	case [2]uint8{open, packet.BGP_ERROR_SUB_UNACCEPTABLE_HOLD_TIME}:
 		return refusal("the router refuses a hold time of %s; raise hold_time", s.HoldTime)
 	}

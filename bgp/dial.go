@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	port = 179
+	port   = 179
+	maxTTL = 255
 	// Long enough for one lost SYN, and short enough to find a link that is back.
 	dialTimeout = 1500 * time.Millisecond
 	// networkControl is DSCP CS6, which routers queue ahead of traffic.
@@ -25,10 +26,10 @@ const (
 )
 
 func (s settings) ttl() int {
-	if s.internal() {
-		return 255
+	if s.internal() || s.TTLSecurity {
+		return maxTTL
 	}
-	return 1
+	return max(int(s.Hops), 1)
 }
 
 func dial(ctx context.Context, s settings) (*net.TCPConn, error) {
@@ -37,6 +38,9 @@ func dial(ctx context.Context, s settings) (*net.TCPConn, error) {
 		err := raw.Control(func(fd uintptr) { failure = prepareSocket(int(fd), s) })
 		return errors.Join(err, failure)
 	}}
+	if s.Source.IsValid() {
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(s.Source, 0))
+	}
 	// Multipath TCP cannot be signed.
 	dialer.SetMultipathTCP(false)
 	conn, err := dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(s.Address, port).String())
@@ -47,11 +51,14 @@ func dial(ctx context.Context, s settings) (*net.TCPConn, error) {
 }
 
 func prepareSocket(fd int, s settings) error {
-	level, ttlOption, classOption := unix.SOL_IP, unix.IP_TTL, unix.IP_TOS
+	level, ttlOption, leastTTLOption, classOption := unix.SOL_IP, unix.IP_TTL, unix.IP_MINTTL, unix.IP_TOS
 	if s.Address.Is6() {
-		level, ttlOption, classOption = unix.SOL_IPV6, unix.IPV6_UNICAST_HOPS, unix.IPV6_TCLASS
+		level, ttlOption, leastTTLOption, classOption = unix.SOL_IPV6, unix.IPV6_UNICAST_HOPS, unix.IPV6_MINHOPCOUNT, unix.IPV6_TCLASS
 	}
 	err := errors.Join(unix.SetsockoptInt(fd, level, ttlOption, s.ttl()), unix.SetsockoptInt(fd, level, classOption, networkControl))
+	if s.TTLSecurity {
+		err = errors.Join(err, unix.SetsockoptInt(fd, level, leastTTLOption, maxTTL+1-max(int(s.Hops), 1)))
+	}
 	if err != nil || s.Password == "" {
 		return err
 	}
@@ -78,6 +85,8 @@ func explainDial(err error, s settings) error {
 		return errors.New("connection refused: the router does not listen on port 179, or a firewall rejects it; check that BGP runs there")
 	case errors.Is(err, unix.ENETUNREACH):
 		return errors.New("no route to the neighbor; check its ip, and this node's addresses and links")
+	case errors.Is(err, unix.EADDRNOTAVAIL) && s.Source.IsValid():
+		return fmt.Errorf("this node does not have the source_address %s; add it, or correct the key", s.Source)
 	case errors.Is(err, unix.EPERM), errors.Is(err, unix.EACCES):
 		return errors.New("this node's firewall or routes forbid the connection; allow TCP port 179 outwards")
 	case !timedOut && !errors.Is(err, unix.EHOSTUNREACH):
@@ -87,9 +96,11 @@ func explainDial(err error, s settings) error {
 	case onLink && !resolved:
 		return errors.New("no route to the neighbor: nothing on the link answers ARP or NDP for it; check its ip, and the link")
 	case !onLink && s.ttl() == 1:
-		return errors.New("no direct route to the neighbor: it is not on a local subnet; check its ip")
+		return errors.New("no direct route to the neighbor: it is not on a local subnet; check its ip, or set multihop")
 	case !timedOut:
 		return errors.New("the neighbor is reported unreachable, usually by a firewall; allow TCP port 179")
+	case s.TTLSecurity:
+		return errors.New("no answer on port 179: likely TTL security is off at the router, an MD5 password mismatch, or a firewall that drops the port")
 	case s.Password != "":
 		return errors.New("no answer on port 179: likely an MD5 password mismatch, or a firewall that drops the port; compare the passwords")
 	}

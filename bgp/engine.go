@@ -29,6 +29,10 @@ var idleEngines struct {
 	list []*engine
 }
 
+// goBGPGlobals is locked to start a server, which writes package variables of
+// GoBGP, and read-locked for the calls that read them.
+var goBGPGlobals sync.RWMutex
+
 func takeEngine() (*engine, error) {
 	idleEngines.Lock()
 	defer idleEngines.Unlock()
@@ -55,7 +59,10 @@ func startEngine(s settings) (*engine, error) {
 	}
 	const noListener = -1
 	global := &api.Global{Asn: s.asn, RouterId: s.routerID.String(), ListenPort: noListener}
-	if err := e.server.StartBgp(context.Background(), &api.StartBgpRequest{Global: global}); err != nil {
+	goBGPGlobals.Lock()
+	err = e.server.StartBgp(context.Background(), &api.StartBgpRequest{Global: global})
+	goBGPGlobals.Unlock()
+	if err != nil {
 		e.stop()
 		return nil, fmt.Errorf("start BGP: %w", err)
 	}

@@ -1,6 +1,7 @@
 package bgp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +26,7 @@ type peer struct {
 	installed  map[netip.Addr]announcement
 }
 
-func (e *engine) connect(conn *net.TCPConn, s settings) (*peer, error) {
+func (e *engine) connect(conn *net.TCPConn, s settings, restarting bool) (*peer, error) {
 	relay, err := startRelay(conn, s)
 	if err != nil {
 		return nil, err
@@ -44,7 +45,7 @@ func (e *engine) connect(conn *net.TCPConn, s settings) (*peer, error) {
 		}
 	})
 	if err == nil {
-		err = e.server.AddPeer(ctx, &api.AddPeerRequest{Peer: describePeer(s)})
+		err = e.server.AddPeer(ctx, &api.AddPeerRequest{Peer: describePeer(s, restarting)})
 	}
 	if err != nil {
 		p.close()
@@ -53,17 +54,24 @@ func (e *engine) connect(conn *net.TCPConn, s settings) (*peer, error) {
 	return p, nil
 }
 
-func describePeer(s settings) *api.Peer {
-	hold := uint64(s.HoldTime / time.Second)
+func describePeer(s settings, restarting bool) *api.Peer {
+	seconds := func(d time.Duration) uint64 { return uint64((d + time.Second - 1) / time.Second) }
+	hold, graceful := seconds(s.HoldTime), s.GracefulRestart > 0
 	description := &api.Peer{
 		Conf:      &api.PeerConf{NeighborAddress: relayAddress, PeerAsn: s.RemoteAS},
 		Transport: &api.Transport{PassiveMode: true},
-		Timers:    &api.Timers{Config: &api.TimersConfig{HoldTime: hold, KeepaliveInterval: max(hold/3, 1)}},
+		Timers:    &api.Timers{Config: &api.TimersConfig{HoldTime: hold, KeepaliveInterval: cmp.Or(seconds(s.Keepalive), max(hold/3, 1))}},
+		GracefulRestart: &api.GracefulRestart{
+			Enabled: graceful, RestartTime: uint32(seconds(s.GracefulRestart)), DeferralTime: 1, LocalRestarting: graceful && restarting,
+		},
 	}
 	// Both families are always offered, so that a first IPv6 VIP needs no new session.
 	for _, afi := range []api.Family_Afi{api.Family_AFI_IP, api.Family_AFI_IP6} {
 		family := &api.Family{Afi: afi, Safi: api.Family_SAFI_UNICAST}
-		description.AfiSafis = append(description.AfiSafis, &api.AfiSafi{Config: &api.AfiSafiConfig{Family: family, Enabled: true}})
+		description.AfiSafis = append(description.AfiSafis, &api.AfiSafi{
+			Config:            &api.AfiSafiConfig{Family: family, Enabled: true},
+			MpGracefulRestart: &api.MpGracefulRestart{Config: &api.MpGracefulRestartConfig{Enabled: graceful}},
+		})
 	}
 	return description
 }
@@ -81,9 +89,11 @@ var errClosed = errors.New("the session was closed")
 // close sends a Cease if the session is still up.
 func (p *peer) close() {
 	ctx := context.Background()
+	goBGPGlobals.RLock()
 	// Neither can fail for a peer that exists, and nothing more could be done.
 	_ = p.server.DeletePeer(ctx, &api.DeletePeerRequest{Address: relayAddress})
 	_ = p.server.DeletePath(ctx, &api.DeletePathRequest{})
+	goBGPGlobals.RUnlock()
 	p.unwatch()
 	if p.handedOver {
 		select {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -72,7 +73,12 @@ func (r *relay) end(reason error) {
 	})
 }
 
-var keepalive = serialize(packet.NewBGPKeepAliveMessage())
+var (
+	keepalive = serialize(packet.NewBGPKeepAliveMessage())
+	// After a restart GoBGP sends nothing until the router's routes have ended.
+	// It gets none, so they end at once.
+	noRoutes = slices.Concat(serialize(packet.NewEndOfRib(packet.RF_IPv4_UC)), serialize(packet.NewEndOfRib(packet.RF_IPv6_UC)))
+)
 
 func serialize(m *packet.BGPMessage) []byte {
 	raw, _ := m.Serialize() // fails only for a message that is too long
@@ -97,7 +103,7 @@ func readMessage(from io.Reader, buffer *[packet.BGP_MAX_MESSAGE_LENGTH]byte) (k
 
 func (r *relay) inbound() error {
 	var buffer [packet.BGP_MAX_MESSAGE_LENGTH]byte
-	for {
+	for confirmed := false; ; {
 		kind, raw, err := readMessage(r.router, &buffer)
 		switch {
 		case errors.Is(err, errNotBGP):
@@ -108,6 +114,8 @@ func (r *relay) inbound() error {
 			return explainReceived(raw[headerLength:], r.settings)
 		case kind == packet.BGP_MSG_UPDATE:
 			raw = keepalive // it is still a sign of life
+		case kind == packet.BGP_MSG_KEEPALIVE && !confirmed:
+			raw, confirmed = slices.Concat(raw, noRoutes), true
 		case kind == packet.BGP_MSG_OPEN:
 			if err := r.acceptOpen(raw); err != nil {
 				return err

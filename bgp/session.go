@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
 	"net/netip"
+	"slices"
 	"time"
 
-	api "github.com/osrg/gobgp/v3/api"
-
+	"github.com/routedlb/routedlb/bgp/bfd"
 	"github.com/routedlb/routedlb/internal/notify"
 )
 
@@ -20,71 +19,125 @@ type settings struct {
 	routerID netip.Addr
 }
 
+func newSettings(n Neighbor, c Config) settings {
+	n.BFD = bfd.Timers{}
+	return settings{n, c.ASN, c.RouterID}
+}
+
 func (s settings) internal() bool { return s.RemoteAS == s.asn }
 
+// wishes are what can change while a session lasts.
+type wishes struct {
+	routes []Route
+	bfd    bfd.Timers
+}
+
 const (
-	firstRetry = 20 * time.Millisecond
+	firstRetry = 10 * time.Millisecond
 	// lastRetry bounds how long a router that is back waits for us.
-	lastRetry = 500 * time.Millisecond
+	lastRetry = 250 * time.Millisecond
 	// A router that answers and then refuses us logs each try, so those slow down further.
 	lastRefusedRetry = 2 * time.Second
-	openTimeout      = 10 * time.Second
+)
+
+// The ways to stop a session.
+var (
+	errCease   = errors.New("stopped with a Cease")
+	errQuietly = errors.New("stopped without a word")
 )
 
 // session keeps one neighbour connected and up to date.
 type session struct {
 	settings
-	log    *slog.Logger
-	routes *notify.Latest[[]Route]
-	status *notify.Latest[Status]
-	engine *engine
+	log      *slog.Logger
+	wanted   *notify.Latest[wishes]
+	status   *notify.Latest[Status]
+	engine   *engine
+	liveness *liveness
+	// restarting holds until the first session is established.
+	restarting bool
 	// explained means that the last error came from the router in so many words.
 	explained bool
 
 	life context.Context
-	stop context.CancelFunc
-	done chan struct{}
+	stop context.CancelCauseFunc
+	// wasUp is closed when the session is first established, and done when run returns.
+	wasUp, done chan struct{}
 }
 
-func newSession(s settings, changed notify.Signal, log *slog.Logger) *session {
-	life, stop := context.WithCancel(context.Background())
-	n := &session{
-		settings: s, log: log.With("neighbor", s.Address), life: life, stop: stop, done: make(chan struct{}),
-		routes: notify.NewLatest[[]Route](notify.NewSignal()), status: notify.NewLatest[Status](changed),
+func (sp *Speaker) newSession(wanted settings, replaced *session) *session {
+	s := &session{
+		settings: wanted, log: sp.log.With("neighbor", wanted.Name()), restarting: sp.restarting || replaced != nil,
+		wanted: notify.NewLatest[wishes](notify.NewSignal()), status: notify.NewLatest[Status](sp.changed),
+		wasUp: make(chan struct{}), done: make(chan struct{}),
 	}
-	status := Status{Address: s.Address, State: Connecting, Since: time.Now(), RemoteAS: s.RemoteAS}
+	s.life, s.stop = context.WithCancelCause(context.Background())
+	status := Status{Name: s.Name(), Address: s.Address, State: Connecting, Since: time.Now(), RemoteAS: s.RemoteAS}
+	if replaced != nil {
+		s.liveness, status.Drops = replaced.liveness, replaced.status.Load().Drops
+	} else {
+		s.liveness = &liveness{server: &sp.bfd, log: s.log, changed: sp.changed, news: notify.NewSignal(), resume: sp.suspended}
+	}
 	var err error
-	if n.engine, err = startEngine(s); err != nil {
+	if s.engine, err = startEngine(wanted); err != nil {
 		status.LastError = err.Error()
 	}
-	n.status.Store(status)
-	return n
+	s.status.Store(status)
+	return s
 }
 
-// run connects until the session is stopped. It takes over from replaced, if any.
+func (s *session) want(routes []Route, timers bfd.Timers) {
+	if old := s.wanted.Load(); old.bfd != timers || !slices.Equal(old.routes, routes) {
+		s.wanted.Store(wishes{routes, timers})
+	}
+}
+
+func (s *session) finished() bool {
+	select {
+	case <-s.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// leaveAfter stops the session once its successors carry the routes.
+func (s *session) leaveAfter(successors []*session) {
+	patience, cancel := context.WithTimeout(s.life, successorPatience)
+	defer cancel()
+	for _, next := range successors {
+		select {
+		case <-next.wasUp:
+		case <-patience.Done():
+		}
+	}
+	s.stop(errCease)
+}
+
+// run connects until the session is stopped. It takes over from replaced, if
+// any, by a graceful restart: the router then keeps the routes meanwhile.
 func (s *session) run(replaced *session) {
 	defer close(s.done)
 	if replaced != nil {
-		replaced.stop()
+		replaced.stop(errQuietly)
 		<-replaced.done
 	}
-	if s.engine == nil {
-		return
+	if s.engine != nil {
+		s.keepConnected()
+		s.engine.stop()
 	}
-	defer s.engine.stop()
+	if <-s.life.Done(); errors.Is(context.Cause(s.life), errCease) {
+		s.liveness.close()
+	}
+}
+
+func (s *session) keepConnected() {
 	for delay := firstRetry; ; {
-		longest := lastRetry
-		conn, err := dial(s.life, s.settings)
-		if err == nil {
-			err = s.converse(conn)
-			if errors.As(err, new(notification)) {
-				longest = lastRefusedRetry
-			}
-		}
+		address, err := s.attempt()
 		if s.life.Err() != nil {
 			return
 		}
-		if was := s.fail(err); was.State == Established && time.Since(was.Since) > lastRefusedRetry {
+		if was := s.fail(address, err); was.State == Established && time.Since(was.Since) > lastRefusedRetry {
 			delay = firstRetry
 		}
 		select {
@@ -92,98 +145,49 @@ func (s *session) run(replaced *session) {
 		case <-s.life.Done():
 			return
 		}
+		longest := lastRetry
+		if s.explained {
+			longest = lastRefusedRetry
+		}
 		delay = min(2*delay, longest)
 	}
 }
 
+// attempt lasts for one connection, and returns where the router was sought.
+func (s *session) attempt() (netip.Addr, error) {
+	located := s.settings
+	if s.Interface != "" {
+		var err error
+		if located.Address, err = discover(s.life, s.Interface); err != nil {
+			return netip.Addr{}, err
+		}
+	}
+	s.liveness.set(located.Address, s.Source, s.wanted.Load().bfd)
+	conn, err := dial(s.life, located)
+	if err != nil {
+		return located.Address, err
+	}
+	return located.Address, s.converse(conn, located)
+}
+
 // fail records why the session is down, and returns its status before.
-func (s *session) fail(cause error) Status {
+func (s *session) fail(address netip.Addr, cause error) Status {
 	was := s.status.Load()
 	now := Status{
-		Address: s.Address, State: Connecting, Since: was.Since, RemoteAS: was.RemoteAS,
+		Name: was.Name, Address: address, State: Connecting, Since: was.Since, RemoteAS: was.RemoteAS,
 		LastError: cause.Error(), Drops: was.Drops,
 	}
 	switch {
 	case was.State == Established:
 		now.Since, now.Drops = time.Now(), was.Drops+1
-	case errors.Is(cause, errHungUp) && was.LastError != "" && s.explained:
+	case errors.Is(cause, errHungUp) && s.explained:
 		// A router that told us why goes on to hang up without a word.
 		return was
 	}
 	s.explained = errors.As(cause, new(notification)) && was.State != Established
 	if now != was {
-		s.log.Warn("BGP session down", "error", now.LastError)
 		s.status.Store(now)
+		s.log.Warn("BGP session down", "error", now.LastError)
 	}
 	return was
-}
-
-// converse speaks BGP over conn until that fails or the session is stopped.
-func (s *session) converse(conn *net.TCPConn) error {
-	local := conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
-	hops := findNextHops(local, s.Neighbor)
-	peer, err := s.engine.connect(conn, s.settings)
-	if err != nil {
-		return err
-	}
-	defer peer.close()
-	var (
-		offer       *routerOffer
-		openTimer   = time.After(openTimeout)
-		lookForHops <-chan time.Time
-	)
-	for {
-		if err := peer.announce(s.routes.Load(), hops); err != nil {
-			return err
-		}
-		if offer != nil {
-			s.publishEstablished(*offer, hops)
-		}
-		if lookForHops == nil && len(peer.installed) < len(s.routes.Load()) {
-			lookForHops = time.After(time.Second)
-		}
-		select {
-		case <-s.life.Done():
-			return nil
-		case <-s.routes.Changed():
-		case <-lookForHops:
-			hops, lookForHops = findNextHops(local, s.Neighbor), nil
-		case <-openTimer:
-			return errors.New("the router accepts the connection and does not speak BGP; check that its BGP daemon runs")
-		case <-peer.ended:
-			return peer.reason
-		case state := <-peer.states:
-			switch state {
-			case api.PeerState_ACTIVE:
-				peer.handOver()
-			case api.PeerState_ESTABLISHED:
-				offer, openTimer = peer.offer.Load(), nil
-			default:
-			}
-		}
-	}
-}
-
-func (s *session) publishEstablished(offer routerOffer, hops nextHops) {
-	was := s.status.Load()
-	now := Status{Address: s.Address, State: Established, Since: was.Since, RemoteAS: offer.asn, Drops: was.Drops}
-	switch {
-	case !offer.ipv4:
-		now.NoIPv4 = "the router has not enabled IPv4 unicast for this session; enable it there"
-	case hops.ipv4.Is6() && !offer.extendedNextHop:
-		now.NoIPv4 = "the session's interface has no IPv4 address for a next hop; add one, or enable extended next hop on the router"
-	}
-	switch {
-	case !offer.ipv6:
-		now.NoIPv6 = "the router has not enabled IPv6 unicast for this session; enable it there"
-	case !hops.ipv6.IsValid():
-		now.NoIPv6 = "the session's interface has no IPv6 address for a next hop; add one, or set next_hop_ipv6"
-	}
-	if was.State != Established {
-		now.Since = time.Now()
-		s.log.Info("BGP session established", "remote_as", offer.asn)
-	}
-	if now != was {
-		s.status.Store(now)
-	}
 }

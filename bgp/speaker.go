@@ -9,115 +9,77 @@
 package bgp
 
 import (
+	"context"
 	"log/slog"
-	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/routedlb/routedlb/bgp/bfd"
 	"github.com/routedlb/routedlb/internal/notify"
 )
-
-// Config is all that the Speaker should do.
-type Config struct {
-	ASN uint32
-	// RouterID is an IPv4 address.
-	RouterID  netip.Addr
-	Neighbors []Neighbor
-	Routes    []Route
-}
-
-// Neighbor is one router.
-type Neighbor struct {
-	Address netip.Addr
-	// Password is the TCP MD5 key.
-	Password string
-	// RemoteAS is the router's AS; 0 takes any but our own.
-	RemoteAS uint32
-	HoldTime time.Duration
-	// NextHopIPv6 overrides the next hop of IPv6 routes.
-	NextHopIPv6 netip.Addr
-}
-
-// Route is the host route to one address.
-type Route struct {
-	Address netip.Addr
-}
-
-// SessionState is how far a session has come.
-type SessionState string
-
-// A session that fails goes back to Connecting.
-const (
-	Connecting  SessionState = "connecting"
-	Established SessionState = "established"
-)
-
-// Status is the standing of one neighbour.
-type Status struct {
-	Address  netip.Addr
-	State    SessionState
-	Since    time.Time
-	RemoteAS uint32
-	// LastError is why the session is not established, with the likely cause.
-	LastError string
-	// NoIPv4 and NoIPv6 say why an established session cannot carry that family.
-	NoIPv4, NoIPv6 string
-	// Drops counts the times that the session was established and lost.
-	Drops int
-}
-
-// Carries reports whether a route to addr reaches this neighbour.
-func (s Status) Carries(addr netip.Addr) bool {
-	return s.State == Established && s.Obstacle(addr) == ""
-}
-
-// Obstacle says why an established session cannot carry a route to addr.
-func (s Status) Obstacle(addr netip.Addr) string {
-	if addr.Is4() {
-		return s.NoIPv4
-	}
-	return s.NoIPv6
-}
 
 // Speaker holds a session with each neighbour. Its methods are for one goroutine.
 type Speaker struct {
 	log      *slog.Logger
 	changed  notify.Signal
+	bfd      bfd.Server
 	sessions []*session
-	running  sync.WaitGroup
+	// leaving are no longer wanted, and last until their successors are up.
+	leaving []*session
+	running sync.WaitGroup
+
+	// What the first Set continues from.
+	restarting bool
+	suspended  []bfd.Suspended
 }
+
+// successorPatience bounds how long a removed neighbour waits for an added one.
+const successorPatience = 5 * time.Second
 
 // NewSpeaker returns a Speaker with no neighbours.
 func NewSpeaker(log *slog.Logger) *Speaker {
 	return &Speaker{log: log, changed: notify.NewSignal()}
 }
 
+// Resume has the first Set continue where another process stopped. Routers are
+// told that forwarding went on meanwhile, so that they replace the routes that
+// they kept in one step.
+func (sp *Speaker) Resume(suspended []bfd.Suspended) { sp.restarting, sp.suspended = true, suspended }
+
 // Set makes the sessions and routes those of c. The caller must not change
 // c.Routes afterwards.
 func (sp *Speaker) Set(c Config) {
-	old := make(map[netip.Addr]*session, len(sp.sessions))
-	for _, s := range sp.sessions {
-		old[s.Address] = s
+	old := make(map[string]*session, len(sp.sessions))
+	sp.leaving = slices.DeleteFunc(sp.leaving, (*session).finished)
+	for _, s := range slices.Concat(sp.leaving, sp.sessions) {
+		old[s.Name()] = s
 	}
+	before := sp.sessions
 	sp.sessions = nil
-	var starts []func()
+	var added, replaced []*session
 	for _, n := range c.Neighbors {
-		wanted, s := settings{n, c.ASN, c.RouterID}, old[n.Address]
-		delete(old, n.Address)
-		if s == nil || s.settings != wanted {
-			replaced := s
-			s = newSession(wanted, sp.changed, sp.log)
-			starts = append(starts, func() { s.run(replaced) })
+		wanted, s := newSettings(n, c), old[n.Name()]
+		if s == nil || s.settings != wanted || !slices.Contains(before, s) {
+			replaced = append(replaced, s)
+			s = sp.newSession(wanted, s)
+			added = append(added, s)
 		}
-		s.routes.Store(c.Routes)
+		delete(old, n.Name())
+		s.want(c.Routes, n.BFD)
 		sp.sessions = append(sp.sessions, s)
 	}
 	for _, s := range old {
-		s.stop()
+		if s.want(c.Routes, s.wanted.Load().bfd); !slices.Contains(sp.leaving, s) {
+			sp.leaving = append(sp.leaving, s)
+			sp.running.Go(func() { s.leaveAfter(added) })
+		}
 	}
-	for _, start := range starts {
-		sp.running.Go(start)
+	// Last, since making a GoBGP server writes variables that running ones read.
+	for i, s := range added {
+		sp.running.Go(func() { s.run(replaced[i]) })
 	}
+	sp.restarting, sp.suspended = false, nil
 }
 
 // Status returns the neighbours in the order of the last Set.
@@ -125,6 +87,7 @@ func (sp *Speaker) Status() []Status {
 	all := make([]Status, len(sp.sessions))
 	for i, s := range sp.sessions {
 		all[i] = s.status.Load()
+		all[i].BFD, all[i].BFDError = s.liveness.status()
 	}
 	return all
 }
@@ -134,6 +97,32 @@ func (sp *Speaker) Changed() <-chan struct{} { return sp.changed }
 
 // Close ends every session with a Cease, at which routers drop our routes at once.
 func (sp *Speaker) Close() {
-	sp.Set(Config{})
+	for _, s := range slices.Concat(sp.leaving, sp.sessions) {
+		s.stop(errCease)
+	}
 	sp.running.Wait()
+}
+
+// HandOver ends every session without a word, so that routers keep our routes
+// for the graceful restart time. It returns what the next process must Resume.
+func (sp *Speaker) HandOver() []bfd.Suspended {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	var all sync.WaitGroup
+	found := make([]*bfd.Suspended, len(sp.sessions))
+	for i, s := range sp.sessions {
+		all.Go(func() { found[i] = s.liveness.suspend(ctx, s.GracefulRestart) })
+	}
+	all.Wait()
+	for _, s := range sp.sessions {
+		s.stop(errQuietly)
+	}
+	sp.Close()
+	var suspended []bfd.Suspended
+	for _, one := range found {
+		if one != nil {
+			suspended = append(suspended, *one)
+		}
+	}
+	return suspended
 }
