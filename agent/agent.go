@@ -13,12 +13,14 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/routedlb/routedlb/agent/internal/vip"
 	"github.com/routedlb/routedlb/bgp"
 	"github.com/routedlb/routedlb/haproxy"
+	"github.com/routedlb/routedlb/internal/notify"
 )
 
 // Options are lbagent's flags.
@@ -31,6 +33,8 @@ type Options struct {
 	MetricsListen string
 	HAProxyBinary string
 	HAProxyUnit   string
+	// Executable is the program that a restart would run.
+	Executable string
 	// Log must never wait, or it holds up routes.
 	Log *slog.Logger
 }
@@ -41,11 +45,18 @@ type agent struct {
 	proxy   *haproxy.Supervisor
 	keeper  *vip.Keeper
 	speaker *bgp.Speaker
+	started time.Time
+
 	reloads chan reloadRequest
+	// forcePending means that a forced request is among reloads.
+	forcePending                   atomic.Bool
+	restarts                       notify.Signal
+	storingDrains, drainingBackend sync.Mutex
 }
 
 // Run serves until signals says to stop. SIGHUP reloads the file; SIGTERM and
-// SIGINT withdraw the routes and undo everything.
+// SIGINT withdraw the routes and undo everything; SIGUSR2 leaves all in place
+// for the next agent.
 func Run(options Options, signals <-chan os.Signal) error {
 	for _, path := range []*string{&options.ConfigPath, &options.RunDir, &options.StateDir} {
 		absolute, err := filepath.Abs(*path)
@@ -59,7 +70,7 @@ func Run(options Options, signals <-chan os.Signal) error {
 		return err
 	}
 	defer unlock()
-	a := &agent{Options: options, reloads: make(chan reloadRequest, 64)}
+	a := &agent{Options: options, reloads: make(chan reloadRequest, 64), restarts: notify.NewSignal(), started: time.Now()}
 	first := a.readAtStart()
 	if first.file == nil && first.stored == nil {
 		return first.problems
@@ -75,6 +86,7 @@ func Run(options Options, signals <-chan os.Signal) error {
 	a.proxy = haproxy.NewSupervisor(haproxy.Options{Binary: binary, RunDir: a.RunDir, Unit: a.HAProxyUnit, Log: a.Log})
 	defer a.proxy.Close()
 	a.speaker = bgp.NewSpeaker(a.Log)
+	a.takeOver()
 	a.loop = newLoop(a)
 	defer a.loop.close()
 	closeServers, err := a.serve()
@@ -102,7 +114,16 @@ func (a *agent) supervise(first startingPoint, signals <-chan os.Signal) error {
 		select {
 		case err := <-failed:
 			return err
+		case <-a.restarts:
+			stopApplier()
+			a.handOver()
+			return ErrRestart
 		case signal := <-signals:
+			if signal == syscall.SIGUSR2 {
+				stopApplier()
+				a.handOver()
+				return nil
+			}
 			if signal != syscall.SIGHUP {
 				a.Log.Info("stopping", "signal", signal)
 				return a.stop(stopApplier)

@@ -3,14 +3,13 @@ package agent
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
 	"runtime/debug"
 	"slices"
 	"time"
 
-	"github.com/routedlb/routedlb/agent/api"
 	"github.com/routedlb/routedlb/agent/config"
+	"github.com/routedlb/routedlb/agent/internal/store"
 	"github.com/routedlb/routedlb/internal/version"
 )
 
@@ -33,17 +32,22 @@ func (a *agent) readAtStart() startingPoint {
 func (a *agent) start(ctx context.Context, p startingPoint) error {
 	a.Log.Info("starting", "version", version.String(), "config", a.ConfigPath)
 	defer debug.FreeOSMemory()
+	if err := a.proxy.SetDrains(ctx, a.loop.snapshot().drains.Backends); err != nil {
+		return err
+	}
 	// An HAProxy that is still serving is taken over as it is. The file's changes
 	// then get the same care as any reload.
 	resume := p.file != nil && p.stored != nil && a.proxy.Running() && !p.file.sameAs(p.stored.plan) &&
 		p.file.node.Name == p.stored.node.Name && p.file.node.Routed() == p.stored.node.Routed()
 	switch {
-	case resume && a.apply(ctx, p.stored) == nil:
-		a.loop.do(func(in *intent) { in.ready = true })
-		a.conclude(p.file, a.apply(ctx, p.file))
+	case resume && a.apply(ctx, p.stored, false) == nil:
+		a.loop.do(func(in *intent) { in.speaking, in.ready = true, true })
+		a.conclude(ctx, p.file, a.apply(ctx, p.file, false))
 	case p.file != nil:
-		if p.problems = a.apply(ctx, p.file); p.problems == nil {
-			a.conclude(p.file, nil)
+		if p.problems = a.apply(ctx, p.file, false); p.problems == nil {
+			// Routes first: storing the file waits for the disk.
+			a.loop.do(func(in *intent) { in.speaking = true })
+			a.conclude(ctx, p.file, nil)
 			break
 		}
 		fallthrough
@@ -51,97 +55,44 @@ func (a *agent) start(ctx context.Context, p startingPoint) error {
 		if p.stored == nil || p.file != nil && p.file.sameAs(p.stored.plan) {
 			return p.problems
 		}
-		if more := a.apply(ctx, p.stored); more != nil {
+		if more := a.apply(ctx, p.stored, false); more != nil {
 			return slices.Concat(p.problems, config.Problems{{Message: "the last good config fails too:"}}, more)
 		}
-		a.conclude(nil, p.problems)
+		a.conclude(ctx, nil, p.problems)
 	}
-	a.loop.do(func(in *intent) { in.ready = true })
+	a.loop.do(func(in *intent) { in.speaking, in.ready = true, true })
 	notifySystemd("READY=1")
 	return nil
 }
 
-type reloadRequest struct {
-	// answer, unless nil, has room for the result.
-	answer chan<- api.ReloadResult
-}
-
-// serveReloads reads the file once for all the requests that are waiting.
-func (a *agent) serveReloads(ctx context.Context) {
-	for {
-		var waiting []reloadRequest
-		select {
-		case <-ctx.Done():
-			return
-		case first := <-a.reloads:
-			waiting = append(waiting, first)
-		}
-		for len(a.reloads) > 0 {
-			waiting = append(waiting, <-a.reloads)
-		}
-		result := a.reload(ctx)
-		for _, request := range waiting {
-			if request.answer != nil {
-				request.answer <- result
-			}
-		}
-		debug.FreeOSMemory()
-	}
-}
-
-func (a *agent) reload(ctx context.Context) api.ReloadResult {
-	current := a.loop.snapshot().plan
-	node := a.Node
-	if node == "" {
-		// Once chosen, the node stays: an edit must not turn lb1 into lb2.
-		node = current.node.Name
-	}
-	c, problems := a.readFile(node)
-	if c == nil && node != a.Node {
-		if other, _ := a.readFile(""); other != nil {
-			problems = config.Problems{{File: a.ConfigPath, Message: fmt.Sprintf(
-				"this agent runs node %q, and the file now makes this machine %q; restart the agent to take the new name", node, other.node.Name)}}
-		}
-	}
-	if c != nil {
-		problems = a.apply(ctx, c)
-	}
-	a.conclude(c, problems)
-	a.loop.do(func(in *intent) {
-		if in.config.Reloads++; problems != nil {
-			in.config.ReloadFailures++
-		}
-	})
-	if problems != nil {
-		return api.ReloadResult{Problems: problems}
-	}
-	return api.ReloadResult{OK: true, Changed: !c.sameAs(current), Problems: append(config.Problems{}, c.file.Warnings...)}
-}
-
 // conclude records what became of the file.
-func (a *agent) conclude(c *candidate, refusal config.Problems) {
+func (a *agent) conclude(ctx context.Context, c *candidate, refusal config.Problems) {
 	if refusal != nil {
 		for _, p := range refusal {
 			a.Log.Error("the file is refused; the last good config serves", "problem", p.String())
 		}
-		a.loop.do(func(in *intent) { in.config.LastGood, in.config.Errors = true, refusal })
+		a.loop.do(func(in *intent) { in.config.LastGood, in.config.Errors, in.config.Applying = true, refusal, false })
 		return
 	}
 	for _, p := range c.file.Warnings {
 		a.Log.Warn("the file draws a warning", "problem", p.String())
 	}
+	a.forgetRemovedDrains(ctx, c.plan)
 	var unsaved string
-	if err := a.saveLastGood(c); err != nil {
+	if err := a.saveState(func() error { return store.Write(a.lastGoodPath(), lastGoodVersion, c.source) }); err != nil {
 		unsaved = err.Error()
 		a.Log.Error("cannot store the last good config", "error", err)
 	}
-	a.loop.do(func(in *intent) { in.config.LastGood, in.config.Errors, in.unsaved = false, nil, unsaved })
+	a.loop.do(func(in *intent) {
+		in.config.LastGood, in.config.Errors, in.config.Applying, in.unsaved = false, nil, false, unsaved
+	})
 	a.Log.Info("config in force", "path", c.source.Path, "services", len(c.node.Services), "vips", len(c.vips))
 }
 
 // apply puts c in force, or returns why not with the current plan still serving.
-func (a *agent) apply(ctx context.Context, c *candidate) config.Problems {
-	if err := a.switchTo(ctx, c.plan); err != nil {
+func (a *agent) apply(ctx context.Context, c *candidate, force bool) config.Problems {
+	a.loop.do(func(in *intent) { in.config.Applying = true })
+	if err := a.switchTo(ctx, c.plan, force); err != nil {
 		a.loop.do(func(in *intent) { in.next, in.withdrawing, in.releasing = nil, false, false })
 		return c.file.Locate(c.node, err)
 	}
@@ -149,24 +100,28 @@ func (a *agent) apply(ctx context.Context, c *candidate) config.Problems {
 	return nil
 }
 
-func (a *agent) switchTo(ctx context.Context, next *plan) error {
+func (a *agent) switchTo(ctx context.Context, next *plan, force bool) error {
 	now := a.loop.snapshot()
 	if now.plan != nil && now.plan.node.Routed() != next.node.Routed() {
 		return errors.New("a reload cannot add the first of bgp_neighbors or remove the last, " +
 			"since that changes how VIPs answer ARP; stop the agent and start it again")
 	}
-	if err := checkPrivileges(next); err != nil {
+	patience := next.node.ProofTimeout
+	if force {
+		patience = 0
+	}
+	if err := errors.Join(checkPrivileges(next), a.proxy.Prepare(ctx, next.proxy, patience)); err != nil {
 		return err
 	}
 	a.loop.do(func(in *intent) { in.next = next })
 	if now.plan != nil && slices.ContainsFunc(now.plan.vips, func(v netip.Addr) bool { return !next.has(v) }) {
-		if err := a.proxy.Check(ctx, next.proxy); err != nil {
-			return err
-		}
 		if err := a.retireVIPs(ctx, next); err != nil {
 			return err
 		}
 	}
+	// A reload that has begun is finished, so that it is known what HAProxy runs.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Minute)
+	defer cancel()
 	if err := a.proxy.Set(ctx, next.proxy); err != nil {
 		return err
 	}

@@ -8,7 +8,9 @@ import (
 
 	"github.com/routedlb/routedlb/agent/config"
 	"github.com/routedlb/routedlb/bgp"
+	"github.com/routedlb/routedlb/bgp/bfd"
 	"github.com/routedlb/routedlb/haproxy"
+	"github.com/routedlb/routedlb/health"
 )
 
 // plan is one node's configuration, in the forms that the loop needs. Nobody changes it.
@@ -20,9 +22,13 @@ type plan struct {
 	bgp  bgp.Config
 	vips []netip.Addr
 	// served holds, for each of vips, the indexes of its services.
-	served  [][]int
-	index   map[netip.Addr]int
-	routers []netip.Addr
+	served [][]int
+	// attributes and bandwidth, in bits a second for each backend, are for each of vips.
+	attributes []*bgp.Attributes
+	bandwidth  []float64
+	damping    health.Damping
+	index      map[netip.Addr]int
+	routers    []netip.Addr
 }
 
 func newPlan(file *config.File, machine *config.Machine) *plan {
@@ -31,6 +37,11 @@ func newPlan(file *config.File, machine *config.Machine) *plan {
 	p.served = make([][]int, len(p.vips))
 	for i, vip := range p.vips {
 		p.index[vip] = i
+		a := n.Attributes(vip)
+		p.attributes, p.bandwidth = append(p.attributes, routeAttributes(a)), append(p.bandwidth, 1e6*float64(valueOf(a.LinkBandwidth)))
+	}
+	if d := n.FlapDamping; d.Enabled {
+		p.damping = health.Damping{Initial: d.Initial, Max: d.Max, Forget: d.Forget}
 	}
 	for i := range n.Services {
 		for _, vip := range n.Services[i].VIPs {
@@ -42,14 +53,36 @@ func newPlan(file *config.File, machine *config.Machine) *plan {
 		if nb.RemoteAS.Internal {
 			remote = n.ASN
 		}
-		p.routers = append(p.routers, nb.IP)
-		p.bgp.Neighbors = append(p.bgp.Neighbors, bgp.Neighbor{
-			Address: nb.IP, Password: string(nb.Password), RemoteAS: uint32(remote),
-			HoldTime: nb.HoldTime, NextHopIPv6: nb.NextHopIPv6,
-		})
+		neighbor := bgp.Neighbor{
+			Address: nb.IP, Interface: nb.Interface, Source: nb.Source, Password: string(nb.Password), RemoteAS: uint32(remote),
+			HoldTime: nb.HoldTime, Keepalive: nb.Keepalive, GracefulRestart: nb.GracefulRestart,
+			Hops: nb.Multihop, TTLSecurity: nb.TTLSecurity, NextHopIPv6: nb.NextHopIPv6,
+		}
+		if nb.BFD.Enabled {
+			neighbor.BFD = bfd.Timers{Interval: nb.BFD.Interval, Multiplier: nb.BFD.Multiplier}
+		}
+		p.routers, p.bgp.Neighbors = append(p.routers, nb.IP), append(p.bgp.Neighbors, neighbor)
 	}
 	p.bgp.ASN, p.bgp.RouterID = uint32(n.ASN), p.routerID(machine)
 	return p
+}
+
+func valueOf[T any](optional *T) (value T) {
+	if optional != nil {
+		value = *optional
+	}
+	return value
+}
+
+func routeAttributes(a config.RouteAttributes) *bgp.Attributes {
+	attributes := &bgp.Attributes{MED: a.MED, LocalPreference: a.LocalPreference, Prepend: valueOf(a.Prepend)}
+	for _, c := range a.Communities {
+		attributes.Communities = append(attributes.Communities, uint32(c))
+	}
+	for _, c := range a.LargeCommunities {
+		attributes.LargeCommunities = append(attributes.LargeCommunities, c)
+	}
+	return attributes
 }
 
 // routerID is the node's address, else its IPv4 address nearest a router, else

@@ -112,33 +112,13 @@ func (l offVIPListener) Accept() (net.Conn, error) {
 
 func (a *agent) readOnlyRoutes() *http.ServeMux {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", metrics.Handler(func() *api.Status { return a.loop.snapshot().status() }))
-	mux.HandleFunc("GET /v1/status", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, a.loop.snapshot().status()) })
+	mux.Handle("GET /metrics", metrics.Handler(a.status))
+	mux.HandleFunc("GET /v1/status", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, a.status()) })
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		writeProbe(w, a.loop.responds(2*time.Second), "the reconcile loop does not respond")
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		writeProbe(w, a.loop.snapshot().isReady(), "the agent is starting or stopping, or HAProxy is not serving; see /v1/status")
-	})
-	return mux
-}
-
-func (a *agent) controlRoutes() http.Handler {
-	mux := a.readOnlyRoutes()
-	mux.HandleFunc("POST /v1/reload", func(w http.ResponseWriter, r *http.Request) {
-		answer := make(chan api.ReloadResult, 1)
-		select {
-		case a.reloads <- reloadRequest{answer: answer}:
-		case <-r.Context().Done():
-			return
-		}
-		select {
-		case result := <-answer:
-			writeJSON(w, result)
-		case <-a.loop.life.Done():
-			http.Error(w, "the agent stopped before it reloaded; start it again", http.StatusServiceUnavailable)
-		case <-r.Context().Done():
-		}
 	})
 	return mux
 }

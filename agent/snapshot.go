@@ -11,6 +11,7 @@ import (
 	"github.com/routedlb/routedlb/agent/config"
 	"github.com/routedlb/routedlb/agent/internal/vip"
 	"github.com/routedlb/routedlb/bgp"
+	"github.com/routedlb/routedlb/bgp/bfd"
 	"github.com/routedlb/routedlb/haproxy"
 	"github.com/routedlb/routedlb/health"
 )
@@ -36,6 +37,7 @@ type verdict struct {
 	// advertised adds to the decision that a router, or the link, is being told.
 	advertised bool
 	since      time.Time
+	flaps      health.Flaps
 }
 
 func asBackend(s *haproxy.ServerState) health.Backend {
@@ -100,6 +102,8 @@ func (s *snapshot) reason(i int) (cause, words string) {
 		return string(v.Cause), v.String() + ": " + s.proxy.Problem
 	case v.Cause == health.AddressMissing, v.Advertise() && !v.advertised && !s.plan.node.Routed():
 		return string(health.AddressMissing), strings.TrimSuffix(health.Decision{Cause: health.AddressMissing}.String()+": "+s.kernel.Problem, ": ")
+	case v.Cause == health.Damped:
+		return string(v.Cause), fmt.Sprintf("%s for %s more, after %d withdrawals", v, time.Until(v.flaps.HeldUntil).Round(100*time.Millisecond), v.flaps.Count)
 	case v.advertised || !v.Advertise():
 		return string(v.Cause), v.String()
 	}
@@ -126,6 +130,11 @@ func logChanges(log *slog.Logger, before, now *snapshot) {
 			}
 		}
 	}
+	for i, n := range now.neighbors {
+		if i < len(before.neighbors) && n.Name == before.neighbors[i].Name && bfdUp(n) != bfdUp(before.neighbors[i]) && n.BFD != nil {
+			log.Info("BFD "+n.BFD.State.String(), "neighbor", n.Name, "detail", n.BFD.Detail)
+		}
+	}
 	for i, v := range now.vips {
 		old, _ := now.earlier(before, i)
 		if v.advertised == old.advertised && (v.Cause == old.Cause && before.ready || !now.ready) {
@@ -139,6 +148,8 @@ func logChanges(log *slog.Logger, before, now *snapshot) {
 		}
 	}
 }
+
+func bfdUp(n bgp.Status) bool { return n.BFD != nil && n.BFD.State == bfd.Up }
 
 func logBackends(log *slog.Logger, service *config.Service, before, now *snapshot) {
 	old := before.proxy.Servers[service.Name]

@@ -86,9 +86,10 @@ func (a *agent) readLastGood() *candidate {
 	return nil
 }
 
-func (a *agent) saveLastGood(c *candidate) error {
+// saveState makes the state folder for write.
+func (a *agent) saveState(write func() error) error {
 	if err := os.MkdirAll(a.StateDir, 0o700); err != nil {
 		return errors.New(err.Error() + "; run as root, or give --state-dir a folder that this user can write")
 	}
-	return store.Write(a.lastGoodPath(), lastGoodVersion, c.source)
+	return write()
 }

@@ -4,22 +4,38 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/routedlb/routedlb/agent/api"
+	"github.com/routedlb/routedlb/agent/internal/vip"
 	"github.com/routedlb/routedlb/bgp"
 	"github.com/routedlb/routedlb/internal/version"
 )
 
 func (s *snapshot) isReady() bool { return s.ready && s.proxy.Serving && !s.stopping }
 
+func (a *agent) status() *api.Status {
+	status := a.loop.snapshot().status()
+	status.StartedAt, status.HAProxy.OldWorkers = a.started, a.proxy.OldWorkers()
+	return status
+}
+
 func (s *snapshot) status() *api.Status {
 	status := &api.Status{
 		Version: version.String(), Ready: s.isReady(), Config: s.config,
 		HAProxy: api.HAProxy{
 			Up: s.proxy.Serving, Error: s.proxy.Problem, Version: s.proxy.Version, PID: s.proxy.PID,
-			Since: s.proxy.Since, Reloads: s.proxy.Reloads, Restarts: s.proxy.Restarts,
+			Since: s.proxy.Since, Reloads: s.proxy.Reloads, Restarts: s.proxy.Restarts, WorkersStopped: s.proxy.WorkersStopped,
 		},
 		VIPs: []api.VIP{}, Services: []api.Service{}, Neighbors: []api.Neighbor{},
+		Drain: s.drains.Node, Repairs: map[string]int{},
+	}
+	status.Config.Proving = s.proxy.Proving
+	for _, kind := range []vip.Kind{vip.Address, vip.Rule, vip.Route, vip.Sysctl} {
+		status.Repairs[string(kind)] = s.kernel.Repairs[kind]
+	}
+	for _, d := range s.drains.Backends {
+		status.DrainedBackends = append(status.DrainedBackends, d.Service+"/"+d.Name)
 	}
 	if s.plan != nil {
 		status.Node = s.plan.node.Name
@@ -34,18 +50,35 @@ func (s *snapshot) status() *api.Status {
 		status.Services = append(status.Services, s.serviceStatus(i))
 	}
 	for _, n := range s.neighbors {
-		status.Neighbors = append(status.Neighbors, api.Neighbor{
-			Address: n.Address, State: string(n.State), RemoteAS: n.RemoteAS, Since: n.Since, LastError: n.LastError, Drops: n.Drops,
-		})
+		status.Neighbors = append(status.Neighbors, neighborStatus(n))
 	}
 	status.Problems = s.problems()
 	status.Healthy = len(status.Problems) == 0
 	return status
 }
 
+func neighborStatus(n bgp.Status) api.Neighbor {
+	neighbor := api.Neighbor{
+		Name: n.Name, Address: n.Address, State: string(n.State), RemoteAS: n.RemoteAS, Since: n.Since, LastError: n.LastError,
+		Drops: n.Drops, GracefulRestart: n.GracefulRestart, BFD: "off",
+	}
+	if b := n.BFD; b != nil {
+		neighbor.BFD, neighbor.BFDDetail, neighbor.BFDFailures = b.State.String(), b.Detail, b.Failures
+		neighbor.BFDIntervalMS, neighbor.BFDMultiplier = b.Interval.Milliseconds(), b.Multiplier
+	} else if n.BFDError != "" {
+		neighbor.BFD, neighbor.BFDDetail = "unavailable", n.BFDError
+	}
+	return neighbor
+}
+
 func (s *snapshot) vipStatus(i int) api.VIP {
 	v := api.VIP{Address: s.plan.vips[i], Advertised: s.vips[i].advertised, Since: s.vips[i].since}
 	v.Cause, v.Reason = s.reason(i)
+	if flaps := s.vips[i].flaps; !v.Advertised || time.Since(v.Since) < s.plan.damping.Forget {
+		if v.Flaps = flaps.Count; time.Now().Before(flaps.HeldUntil) {
+			v.HeldUntil = flaps.HeldUntil
+		}
+	}
 	for _, service := range s.vips[i].Services {
 		v.Services = append(v.Services, service.Name)
 	}
@@ -79,13 +112,14 @@ func (s *snapshot) problems() []string {
 	}
 	add(!s.ready, "the agent is starting")
 	add(s.stopping, "the agent is stopping")
+	add(s.drains.Node != nil, "the node is drained; `lbctl undrain` puts it back")
 	add(s.config.LastGood, "the file is not in force, and the last good config is; mend what is listed, then run `lbctl reload`")
 	add(s.unsaved != "", "the last good config is not stored: %s", s.unsaved)
 	add(s.ready && !s.proxy.Serving, "HAProxy is not serving: %s", s.proxy.Problem)
 	add(s.kernel.Problem != "", "the VIPs are not fully set up: %s", s.kernel.Problem)
 	for _, n := range s.neighbors {
-		add(n.State != bgp.Established && n.LastError == "", "neighbor %s is not connected yet", n.Address)
-		add(n.State != bgp.Established && n.LastError != "", "neighbor %s is down: %s", n.Address, n.LastError)
+		add(n.State != bgp.Established && n.LastError == "", "neighbor %s is not connected yet", n.Name)
+		add(n.State != bgp.Established && n.LastError != "", "neighbor %s is down: %s", n.Name, n.LastError)
 	}
 	for i, service := range s.services {
 		add(len(s.plan.node.Services[i].VIPs) == 0 && s.proxy.Serving && !service.Healthy(), "service %s", service)

@@ -94,6 +94,18 @@ func (e *estate) add(r *record, v view) {
 	}
 }
 
+// with adds what only other knows.
+func (e *estate) with(other *estate) *estate {
+	if other != nil {
+		for identity, left := range other.anywhere {
+			if _, known := e.anywhere[identity]; !known {
+				e.anywhere[identity] = left
+			}
+		}
+	}
+	return e
+}
+
 func (e *estate) of(service, identity string) inheritance {
 	if left, ok := e.byService[[2]string{service, identity}]; ok {
 		return left
@@ -104,9 +116,9 @@ func (e *estate) of(service, identity string) inheritance {
 	return newcomer
 }
 
-// writeStateFile writes version 1 of HAProxy's server state format.
-func writeStateFile(path string, r *record, from *estate) error {
-	const stopped, running = 0, 2
+// writeState writes version 1 of HAProxy's server state format.
+func (s *Supervisor) writeState(r *record, from *estate) error {
+	const stopped, running, forcedDrain = 0, 2, 8
 	file := bytes.NewBufferString("1\n")
 	for service, servers := range r.Services {
 		for i, server := range servers {
@@ -114,11 +126,15 @@ func writeStateFile(path string, r *record, from *estate) error {
 			if start.up {
 				operational = running
 			}
+			admin := 0
+			if s.isDrained(service, server) {
+				admin = forcedDrain
+			}
 			// Equal weights leave the configured one in force. The port is repeated
 			// because the file overrides it.
-			fmt.Fprintf(file, "0 %s %d %s - %d 0 1 1 0 %d 0 0 6 0 0 0 - %d -\n", service, i+1, server.Name,
-				operational, max(checkCodes[start.check.code].number, 1), server.Port)
+			fmt.Fprintf(file, "0 %s %d %s - %d %d 1 1 0 %d 0 0 6 0 0 0 - %d -\n", service, i+1, server.Name,
+				operational, admin, max(checkCodes[start.check.code].number, 1), server.Address.Port())
 		}
 	}
-	return renameio.WriteFile(path, file.Bytes(), 0o600)
+	return renameio.WriteFile(s.host.stateFile(), file.Bytes(), 0o600)
 }

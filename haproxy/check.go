@@ -22,6 +22,7 @@ const (
 	PartServers
 	PartProbe
 	PartBalance
+	PartHosts
 	PartPort
 	PartMonitorPort
 	PartStatsPort

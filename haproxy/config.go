@@ -10,6 +10,7 @@ package haproxy
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"path/filepath"
 	"strings"
@@ -23,6 +24,9 @@ type Config struct {
 	StatsPort uint16
 	// StallTimeout is how long HAProxy may be silent before it counts as dead.
 	StallTimeout time.Duration
+	// MaxConnections and MaxOldWorkers have defaults when 0.
+	MaxConnections int
+	MaxOldWorkers  int
 }
 
 // Service is one TCP port and the servers behind it.
@@ -37,11 +41,37 @@ type Service struct {
 	// MonitorPort serves /check_NAME, which fails below MinServers; 0 means none.
 	MonitorPort uint16
 	MinServers  int
-	Balance     Balance
-	Probe       Probe
+	// Vital has new servers checked before a reload even if the service is new,
+	// because others would be withdrawn while it has too few.
+	Vital   bool
+	Balance Balance
+	Probe   Probe
 	// Options hold for every server, unless its own say otherwise.
 	Options ServerOptions
 	Servers []Server
+
+	ProxyProtocol ProxyProtocol
+	// MaxConnections and the timeouts have defaults when 0.
+	MaxConnections                            int
+	ConnectTimeout, IdleTimeout, QueueTimeout time.Duration
+}
+
+// ProxyProtocol is the version of the PROXY protocol that backends are sent; 0 is none.
+type ProxyProtocol uint8
+
+// UnmarshalText reads v1, v2 or false. True means v2.
+func (p *ProxyProtocol) UnmarshalText(text []byte) error {
+	switch strings.ToLower(string(text)) {
+	case "v1", "1":
+		*p = 1
+	case "v2", "2", "true", "yes", "on":
+		*p = 2
+	case "false", "no", "off", "none", "0":
+		*p = 0
+	default:
+		return fmt.Errorf("%.20q is no version of the PROXY protocol; write v1, v2 or false", text)
+	}
+	return nil
 }
 
 // Server is one backend of a service.
@@ -81,9 +111,11 @@ type Host struct {
 	// RunDir holds HAProxy's sockets and state.
 	RunDir string
 
-	noIPv6   bool
-	user     string // to run workers as; empty keeps the master's
-	maxFiles uint64 // 0 when unknown
+	// checksOnly leaves out the frontends and the state file.
+	checksOnly bool
+	noIPv6     bool
+	user       string // to run workers as; empty keeps the master's
+	maxFiles   uint64 // 0 when unknown
 }
 
 func (h Host) configFile() string   { return filepath.Join(h.RunDir, "haproxy.cfg") }

@@ -116,6 +116,9 @@ func (o ServerOptions) Value(name string) (string, bool) {
 // the service's options, then its own.
 func (s *Service) serverOptions(server *Server) ServerOptions {
 	all := ServerOptions{slices.Concat(s.Options.list, server.Options.list)}
+	if s.ProxyProtocol != 0 {
+		all.list = slices.Insert(all.list, 0, serverOption{name: [...]string{1: "send-proxy", 2: "send-proxy-v2"}[s.ProxyProtocol]})
+	}
 	if _, checked := all.Value("check"); !checked {
 		all.list = slices.Insert(all.list, 0, serverOption{name: "check"})
 	}

@@ -21,9 +21,9 @@ type record struct {
 }
 
 type recordedServer struct {
-	Name     string `json:"name"`
-	Port     uint16 `json:"port"`
-	Identity string `json:"identity"`
+	Name     string         `json:"name"`
+	Address  netip.AddrPort `json:"address"`
+	Identity string         `json:"identity"`
 }
 
 func newRecord(c *Config, host Host, fingerprint string) *record {
@@ -36,7 +36,7 @@ func newRecord(c *Config, host Host, fingerprint string) *record {
 		servers := make([]recordedServer, len(s.Servers))
 		for j := range s.Servers {
 			server := &s.Servers[j]
-			servers[j] = recordedServer{server.Name, server.Address.Port(), s.identity(server)}
+			servers[j] = recordedServer{server.Name, server.Address, s.identity(server)}
 		}
 		r.Services[s.Name] = servers
 	}

@@ -18,6 +18,9 @@ type target struct {
 	config *Config
 	text   string
 	record *record
+	// vetted and proven are what Prepare found.
+	vetted bool
+	proven *estate
 }
 
 func (s *Supervisor) newTarget(c *Config) (*target, error) {
@@ -25,7 +28,7 @@ func (s *Supervisor) newTarget(c *Config) (*target, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &target{c, text, newRecord(c, s.host, fingerprint)}, nil
+	return &target{config: c, text: text, record: newRecord(c, s.host, fingerprint)}, nil
 }
 
 // loadTime bounds how long HAProxy may take to read the file.
@@ -35,7 +38,8 @@ func (t *target) loadTime() time.Duration {
 
 // vet finds what would make t fail, without touching what runs.
 func (s *Supervisor) vet(ctx context.Context, t *target, running *worker) error {
-	candidate := s.host.configFile() + ".new"
+	// A recovery may be vetting at the same time.
+	candidate := s.host.configFile() + "." + t.record.Fingerprint
 	defer os.Remove(candidate)
 	bound := &record{}
 	if running != nil {
@@ -46,7 +50,7 @@ func (s *Supervisor) vet(ctx context.Context, t *target, running *worker) error 
 
 // install writes the files from which the next worker starts.
 func (s *Supervisor) install(t *target, from *estate) error {
-	err := errors.Join(t.record.save(s.host), writeStateFile(s.host.stateFile(), t.record, from))
+	err := errors.Join(t.record.save(s.host), s.writeState(t.record, from))
 	if err == nil {
 		err = renameio.WriteFile(s.host.configFile(), []byte(t.text), 0o640)
 	}
@@ -112,11 +116,11 @@ func (s *Supervisor) reload(ctx context.Context, old *worker, t *target) (err er
 			running = old.record
 			err = errors.Join(err, renameio.WriteFile(s.host.configFile(), previous, 0o640))
 		}
-		if failure := writeStateFile(s.host.stateFile(), running, &estate{}); failure != nil {
+		if failure := s.writeState(running, &estate{}); failure != nil {
 			s.log.Warn("cannot reset HAProxy's state file", "error", failure)
 		}
 	}()
-	written := old.estate()
+	written := old.estate().with(t.proven)
 	if err := s.install(t, written); err != nil {
 		return err
 	}
@@ -134,11 +138,12 @@ func (s *Supervisor) reload(ctx context.Context, old *worker, t *target) (err er
 	if err != nil {
 		return fmt.Errorf("HAProxy did not reload: %w", errors.Join(err, s.options.Binary.complaints(answer, s.host.configFile(), t.text)))
 	}
-	if err := w.catchUp(written, old.estate()); err != nil {
+	if err := w.catchUp(written, old.estate().with(t.proven)); err != nil {
 		s.log.Warn("cannot pass late failures to the new worker", "error", err)
 	}
 	s.update(func(state *State) { state.Reloads++ })
 	s.follow(w, t)
+	s.limitOldWorkers(ctx, t.config)
 	return nil
 }
 

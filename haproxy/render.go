@@ -1,6 +1,7 @@
 package haproxy
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -81,7 +82,9 @@ func (r *renderer) globalSection(c *Config) {
 		Path: joinWords(r.host.workerSocket()), Params: bindWords("mode 600 level admin expose-fd listeners"),
 	})
 	g.set("stats maxconn", types.Int64C{Value: 32})
-	g.text("server-state-file", joinWords(r.host.stateFile()))
+	if !r.host.checksOnly {
+		g.text("server-state-file", joinWords(r.host.stateFile()))
+	}
 	// First checks come at once, but not so many at once that HAProxy stalls.
 	g.time("max-spread-checks", time.Duration(1+c.serverCount()/10)*time.Millisecond)
 	g.number("spread-checks", 5)
@@ -89,19 +92,28 @@ func (r *renderer) globalSection(c *Config) {
 
 // maxConnections fits the limit on open files, past which HAProxy will not start.
 func (r *renderer) maxConnections(c *Config) int {
+	wanted := cmp.Or(c.MaxConnections, defaultMaxConnections)
 	if r.host.maxFiles == 0 {
-		return defaultMaxConnections
+		return wanted
 	}
 	const spare = 500
-	// A server may hold a check and an agent check open.
-	fixed := spare + 2*c.serverCount() + len(c.listeners(r.host))
-	return min(defaultMaxConnections, max((int(min(r.host.maxFiles, 1<<30))-fixed)/2, 100))
+	fixed := spare + c.serverCount() + len(c.listeners(r.host))
+	for i := range c.Services {
+		for j := range c.Services[i].Servers {
+			if _, second := c.Services[i].serverOptions(&c.Services[i].Servers[j]).Value("agent-check"); second {
+				fixed++
+			}
+		}
+	}
+	return min(wanted, max((int(min(r.host.maxFiles, 1<<30))-fixed)/2, 100))
 }
 
 func (r *renderer) defaults() {
 	d := r.add(parser.Defaults, ownPrefix+"defaults")
 	d.text("mode", "tcp")
-	d.set("load-server-state-from-file", types.LoadServerStateFromFile{Argument: "global"})
+	if !r.host.checksOnly {
+		d.set("load-server-state-from-file", types.LoadServerStateFromFile{Argument: "global"})
+	}
 	d.timeout("connect", defaultConnectTimeout)
 	d.timeout("queue", defaultQueueTimeout)
 	d.timeout("client", defaultIdleTimeout)
@@ -130,8 +142,10 @@ func (r *renderer) service(s *Service) {
 		r.err = errors.Join(r.err, err)
 		return
 	}
+	if r.backend(s); r.host.checksOnly {
+		return
+	}
 	r.frontend(s)
-	r.backend(s)
 	if s.MonitorPort != 0 {
 		m := r.nodeOnlyFrontend("monitor:"+s.Name, s.MonitorPort)
 		m.set("monitor-uri", types.MonitorURI{URI: "/check_" + s.Name})
@@ -174,6 +188,10 @@ func (r *renderer) frontend(s *Service) {
 		f.acl("allowed", "src", s.AllowFrom)
 		f.rejectIf("!allowed")
 	}
+	if s.MaxConnections != 0 {
+		f.number("maxconn", s.MaxConnections)
+	}
+	f.timeout("client", s.IdleTimeout)
 	f.text("default_backend", s.Name)
 }
 
@@ -184,6 +202,9 @@ func (r *renderer) backend(s *Service) {
 		// The default hash sends a retry back to the server that just failed.
 		b.set("hash-type", types.HashType{Method: "consistent"})
 	}
+	b.timeout("connect", s.ConnectTimeout)
+	b.timeout("queue", s.QueueTimeout)
+	b.timeout("server", s.IdleTimeout)
 	b.option("log-health-checks")
 	b.insert("log", types.Log{Address: "ring@" + eventRing, Facility: "local0", Level: "notice"})
 	servers := make([]types.Server, len(s.Servers))

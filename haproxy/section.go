@@ -57,8 +57,11 @@ func (s section) number(keyword string, n int)   { s.set(keyword, types.Int64C{V
 func (s section) option(name string)             { s.set("option "+name, types.SimpleOption{}) }
 func (s section) time(k string, d time.Duration) { s.text(k, formatTime(d)) }
 
+// timeout leaves the default in force when d is 0.
 func (s section) timeout(name string, d time.Duration) {
-	s.set("timeout "+name, types.SimpleTimeout{Value: formatTime(d)})
+	if d != 0 {
+		s.set("timeout "+name, types.SimpleTimeout{Value: formatTime(d)})
+	}
 }
 
 // verbatim sets the lines that client-native's types would not carry whole.

@@ -22,8 +22,13 @@ type State struct {
 	// Servers holds each service's servers in the order of Config, while Serving.
 	Servers map[string][]ServerState
 
+	// Proving names the services whose new servers a Prepare is waiting for.
+	Proving []string
+
 	Reloads  int
 	Restarts int
+	// WorkersStopped counts those that were stopped for MaxOldWorkers.
+	WorkersStopped int
 }
 
 // Status is the standing of one server.

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -45,6 +46,8 @@ type Supervisor struct {
 
 	// changing is held while HAProxy is started, reloaded or adopted.
 	changing sync.Mutex
+	prepared atomic.Pointer[target]
+	drains   atomic.Pointer[[]Drain]
 
 	mu       sync.Mutex
 	wanted   *target
@@ -58,6 +61,7 @@ func NewSupervisor(options Options) *Supervisor {
 		options: options, host: inspectHost(options.RunDir, options.Unit == ""), log: options.Log,
 		state: notify.NewLatest[State](notify.NewSignal()), lost: notify.NewSignal(),
 	}
+	s.drains.Store(new([]Drain))
 	s.life, s.close = context.WithCancel(context.Background())
 	s.tasks.Go(s.recoverLosses)
 	return s
@@ -72,26 +76,40 @@ func (s *Supervisor) Changed() <-chan struct{} { return s.state.Changed() }
 // Running reports whether an HAProxy of this run folder exists.
 func (s *Supervisor) Running() bool { return len(s.host.processes()) > 0 }
 
-// Check reports why Set would refuse c, and changes nothing.
-func (s *Supervisor) Check(ctx context.Context, c *Config) error {
+// Prepare reports why c should not be Set, and changes nothing. Where c would
+// leave a service that is healthy now with too few proven servers, it checks
+// the new ones for up to patience; with none, it does not check them.
+func (s *Supervisor) Prepare(ctx context.Context, c *Config, patience time.Duration) error {
 	t, err := s.newTarget(c)
 	if err != nil {
 		return err
 	}
-	s.changing.Lock()
-	defer s.changing.Unlock()
-	return s.vet(ctx, t, s.current())
+	if w := s.current(); w != nil && !w.runs(t) {
+		if err = s.vet(ctx, t, w); err == nil && patience > 0 {
+			err = s.prove(ctx, w, t, patience)
+		}
+		if err != nil {
+			return err
+		}
+		t.vetted = true
+	}
+	s.prepared.Store(t)
+	return nil
 }
 
 // Set starts, adopts or reloads HAProxy, and returns once c is in force. The
 // caller must not change c afterwards.
-func (s *Supervisor) Set(ctx context.Context, c *Config) error {
-	t, err := s.newTarget(c)
-	if err != nil {
-		return err
+func (s *Supervisor) Set(ctx context.Context, c *Config) (err error) {
+	t := s.prepared.Swap(nil)
+	if t == nil || t.config != c {
+		if t, err = s.newTarget(c); err != nil {
+			return err
+		}
 	}
 	s.changing.Lock()
 	defer s.changing.Unlock()
+	// What Prepare found holds only now, not when t is used for a recovery.
+	defer func() { t.vetted, t.proven = false, nil }()
 	return s.converge(ctx, t)
 }
 
@@ -114,8 +132,10 @@ func (s *Supervisor) converge(ctx context.Context, t *target) error {
 		s.log.Warn("HAProxy does not answer; replacing it")
 		s.host.end(ctx, syscall.SIGKILL, 2*time.Second)
 	}
-	if err := s.vet(ctx, t, w); err != nil && !s.unitHoldsPorts(w, err) {
-		return err
+	if !t.vetted {
+		if err := s.vet(ctx, t, w); err != nil && !s.unitHoldsPorts(w, err) {
+			return err
+		}
 	}
 	if w == nil {
 		return s.start(ctx, t)
@@ -145,6 +165,9 @@ func (s *Supervisor) adopt(ctx context.Context, t *target) *worker {
 				w.deaf = closedListener(session, r) != nil
 				s.log.Info("adopted the running HAProxy", "pid", info.pid)
 				w.stallTimeout.Store(int64(t.stallTimeout()))
+				if err := s.sendDrains(ctx, w, nil); err != nil {
+					s.log.Warn("cannot drain backends", "error", err)
+				}
 				s.follow(w, nil)
 				return w
 			}

@@ -63,10 +63,12 @@ type Cause string
 const (
 	Stopping        Cause = "stopping"
 	Leaving         Cause = "being_removed"
+	Drained         Cause = "drained"
 	ProxyDown       Cause = "haproxy_down"
 	AddressMissing  Cause = "address_missing"
 	RequiredDown    Cause = "required_service_down"
 	AllServicesDown Cause = "no_healthy_service"
+	Damped          Cause = "damped"
 	Healthy         Cause = "healthy"
 )
 
@@ -75,6 +77,9 @@ type Facts struct {
 	Stopping bool
 	// Leaving means that the VIP is about to be taken out of the configuration.
 	Leaving bool
+	Drained bool
+	// Held means that flap damping does not yet allow advertising.
+	Held bool
 	// ProxyUp means that HAProxy answers and has bound its listeners.
 	ProxyUp     bool
 	AddressHeld bool
@@ -99,6 +104,8 @@ func cause(f Facts) Cause {
 		return Stopping
 	case f.Leaving:
 		return Leaving
+	case f.Drained:
+		return Drained
 	case !f.ProxyUp:
 		return ProxyDown
 	case !f.AddressHeld:
@@ -112,11 +119,26 @@ func cause(f Facts) Cause {
 			return RequiredDown
 		}
 	}
+	if verdict == Healthy && f.Held {
+		return Damped
+	}
 	return verdict
 }
 
 // Advertise reports whether the VIP's route should be announced.
 func (d Decision) Advertise() bool { return d.Cause == Healthy }
+
+// Capacity is how many backends stand behind the VIP: the fewest that any of its
+// healthy services has, since a router cannot tell their traffic apart.
+func (d Decision) Capacity() int {
+	fewest := 0
+	for _, s := range d.Services {
+		if s.Healthy() && s.Up > 0 && (fewest == 0 || s.Up < fewest) {
+			fewest = s.Up
+		}
+	}
+	return max(fewest, 1)
+}
 
 // String gives the reason in words.
 func (d Decision) String() string {
@@ -125,6 +147,10 @@ func (d Decision) String() string {
 		return "the agent is stopping"
 	case Leaving:
 		return "the VIP is being removed"
+	case Drained:
+		return "the node is drained"
+	case Damped:
+		return "healthy, but held back by flap damping"
 	case ProxyDown:
 		return "HAProxy is not serving"
 	case AddressMissing:

@@ -2,6 +2,7 @@ package health
 
 import (
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 )
@@ -66,4 +67,28 @@ func TestLosingABackendNeverAdvertises(t *testing.T) {
 			t.Fatal("a loss turned the VIP on")
 		}
 	})
+}
+
+func TestDampingDoublesUpToItsCapAndForgets(t *testing.T) {
+	d := Damping{Initial: 2 * time.Second, Max: 5 * time.Second, Forget: time.Minute}
+	now := time.Unix(1000, 0)
+	var f Flaps
+	for i, want := range []time.Duration{0, 2 * time.Second, 4 * time.Second, 5 * time.Second, 5 * time.Second} {
+		if f = d.Withdrawn(f, now.Add(-time.Second), now); max(f.HeldUntil.Sub(now), 0) != want {
+			t.Errorf("withdrawal %d: %+v", i+1, f)
+		}
+	}
+	if got := d.Withdrawn(Flaps{Count: 500}, now, now); got.HeldUntil.Sub(now) != d.Max {
+		t.Errorf("after 500: %+v", got)
+	}
+	if got := d.Withdrawn(f, now.Add(-time.Minute), now); got != (Flaps{Count: 1}) {
+		t.Errorf("after a quiet minute: %+v", got)
+	}
+	if got := (Damping{}).Withdrawn(f, now, now); got != (Flaps{}) {
+		t.Errorf("when off: %+v", got)
+	}
+	dead := Facts{Held: true, ProxyUp: true, AddressHeld: true, Services: []Service{{Min: 1}}}
+	if got := Decide(dead).Cause; got != AllServicesDown {
+		t.Errorf("a hold hides the real cause: %s", got)
+	}
 }

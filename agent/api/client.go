@@ -9,9 +9,11 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
+	"net/url"
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // DefaultRunDir is where lbagent keeps its sockets unless told otherwise.
@@ -44,8 +46,44 @@ func (c *Client) Status(ctx context.Context) (*Status, error) {
 }
 
 // Reload has the agent read its file again, and returns when that is in force or refused.
-func (c *Client) Reload(ctx context.Context) (*ReloadResult, error) {
-	return call[ReloadResult](ctx, c, http.MethodPost, "/v1/reload")
+// With force, it does not wait for new backends to be proven.
+func (c *Client) Reload(ctx context.Context, force bool) (*ReloadResult, error) {
+	return call[ReloadResult](ctx, c, http.MethodPost, fmt.Sprint("/v1/reload?force=", force))
+}
+
+// Restart has the agent replace itself, and returns before it has. Status then shows a new StartedAt.
+func (c *Client) Restart(ctx context.Context, force bool) (*ChangeResult, error) {
+	return call[ChangeResult](ctx, c, http.MethodPost, fmt.Sprint("/v1/restart?force=", force))
+}
+
+// Drain marks the routes at once, and has them withdrawn after notice.
+func (c *Client) Drain(ctx context.Context, notice time.Duration) (*ChangeResult, error) {
+	return call[ChangeResult](ctx, c, http.MethodPost, "/v1/drain?notice="+url.QueryEscape(notice.String()))
+}
+
+// Undrain ends a drain.
+func (c *Client) Undrain(ctx context.Context) (*ChangeResult, error) {
+	return call[ChangeResult](ctx, c, http.MethodPost, "/v1/undrain")
+}
+
+// DrainBackend gives backend, named as SERVICE/NAME, no new connections.
+func (c *Client) DrainBackend(ctx context.Context, backend string, force bool) (*ChangeResult, error) {
+	return call[ChangeResult](ctx, c, http.MethodPost, fmt.Sprint("/v1/backend/drain?backend=", url.QueryEscape(backend), "&force=", force))
+}
+
+// EnableBackend undoes DrainBackend.
+func (c *Client) EnableBackend(ctx context.Context, backend string) (*ChangeResult, error) {
+	return call[ChangeResult](ctx, c, http.MethodPost, "/v1/backend/enable?backend="+url.QueryEscape(backend))
+}
+
+// Connections counts clients' connections.
+func (c *Client) Connections(ctx context.Context) (*Connections, error) {
+	return c.BackendConnections(ctx, "")
+}
+
+// BackendConnections also counts those to backend.
+func (c *Client) BackendConnections(ctx context.Context, backend string) (*Connections, error) {
+	return call[Connections](ctx, c, http.MethodGet, "/v1/connections?backend="+url.QueryEscape(backend))
 }
 
 func call[T any](ctx context.Context, c *Client, method, path string) (*T, error) {

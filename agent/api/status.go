@@ -11,8 +11,9 @@ import (
 
 // Status is the agent at one moment. It holds no secret.
 type Status struct {
-	Node    string `json:"node"`
-	Version string `json:"version"`
+	Node      string    `json:"node"`
+	Version   string    `json:"version"`
+	StartedAt time.Time `json:"started_at"`
 	// Healthy means that Problems is empty.
 	Healthy bool `json:"healthy"`
 	// Problems lists, a line each, whatever needs an operator's eye.
@@ -24,6 +25,18 @@ type Status struct {
 	VIPs      []VIP      `json:"vips"`
 	Services  []Service  `json:"services"`
 	Neighbors []Neighbor `json:"neighbors"`
+	// Drain is absent unless the node is drained.
+	Drain *Drain `json:"drain,omitempty"`
+	// DrainedBackends holds each as SERVICE/NAME.
+	DrainedBackends []string `json:"drained_backends,omitempty"`
+	// Repairs counts the addresses, rules, routes and sysctls that had to be put back, by kind.
+	Repairs map[string]int `json:"repairs"`
+}
+
+// Drain is a node's drain. Until WithdrawAt its routes carry GRACEFUL_SHUTDOWN.
+type Drain struct {
+	Since      time.Time `json:"since"`
+	WithdrawAt time.Time `json:"withdraw_at"`
 }
 
 // Config says which configuration is in force.
@@ -34,6 +47,10 @@ type Config struct {
 	LastGood bool            `json:"last_good"`
 	Errors   config.Problems `json:"errors,omitempty"`
 	Warnings config.Problems `json:"warnings,omitempty"`
+	// Applying means that a file is being put in force, and Proving names the
+	// services whose new backends that is waiting for.
+	Applying bool     `json:"applying"`
+	Proving  []string `json:"proving,omitempty"`
 	// Reloads and ReloadFailures count since the agent started.
 	Reloads        int `json:"reloads"`
 	ReloadFailures int `json:"reload_failures"`
@@ -49,6 +66,9 @@ type HAProxy struct {
 	Since    time.Time `json:"since,omitzero"`
 	Reloads  int       `json:"reloads"`
 	Restarts int       `json:"restarts"`
+	// OldWorkers were replaced and are finishing connections. WorkersStopped were stopped for max_old_workers.
+	OldWorkers     int `json:"old_workers"`
+	WorkersStopped int `json:"workers_stopped"`
 }
 
 // VIP is one address and the verdict on it.
@@ -62,6 +82,9 @@ type VIP struct {
 	Cause    string    `json:"cause"`
 	Since    time.Time `json:"since"`
 	Services []string  `json:"services"`
+	// Flaps is the withdrawals that flap damping holds against it, and HeldUntil when it may be advertised again.
+	Flaps     int       `json:"flaps,omitempty"`
+	HeldUntil time.Time `json:"held_until,omitzero"`
 }
 
 // NoSession is the Cause of a healthy VIP whose route no session can carry.
@@ -92,6 +115,8 @@ type Backend struct {
 
 // Neighbor is the standing of one BGP session.
 type Neighbor struct {
+	// Name is the address or, for an unnumbered neighbour, the interface.
+	Name    string     `json:"name"`
 	Address netip.Addr `json:"address"`
 	// State is connecting or established.
 	State     string    `json:"state"`
@@ -99,6 +124,15 @@ type Neighbor struct {
 	Since     time.Time `json:"since"`
 	LastError string    `json:"last_error,omitempty"`
 	Drops     int       `json:"drops"`
+	// GracefulRestart means that the router keeps our routes over a restart.
+	GracefulRestart bool `json:"graceful_restart"`
+	// BFD is up, init, down, off, or unavailable; BFDDetail says why it is not up.
+	BFD       string `json:"bfd"`
+	BFDDetail string `json:"bfd_detail,omitempty"`
+	// The router counts as lost after BFDMultiplier intervals of silence.
+	BFDIntervalMS int64 `json:"bfd_interval_ms,omitempty"`
+	BFDMultiplier uint8 `json:"bfd_multiplier,omitempty"`
+	BFDFailures   int   `json:"bfd_failures"`
 }
 
 // ReloadResult is the outcome of a reload.
@@ -108,4 +142,21 @@ type ReloadResult struct {
 	// Changed is false when the file asked for what was in force already.
 	Changed  bool            `json:"changed"`
 	Problems config.Problems `json:"problems"`
+	// WorkersStopped counts the old workers that this reload stopped for max_old_workers.
+	WorkersStopped int `json:"workers_stopped"`
+}
+
+// ChangeResult is the outcome of a drain, its undoing, or a restart.
+type ChangeResult struct {
+	// OK is false when nothing was done because of Warnings, which force overrides.
+	OK       bool     `json:"ok"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Connections counts open connections, those of replaced workers too.
+type Connections struct {
+	OnVIPs          int `json:"on_vips"`
+	OnNodeAddresses int `json:"on_node_addresses"`
+	// ToBackend is for the backend that was asked about.
+	ToBackend int `json:"to_backend"`
 }

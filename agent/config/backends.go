@@ -59,7 +59,7 @@ func surveyFleet(fleet, chosen []*member, machine *Machine) *survey {
 
 func (s *survey) addNode(n *Node) {
 	for _, nb := range n.Neighbors {
-		s.neighbors[nb.IP] = true
+		s.neighbors[nb.IP] = nb.IP.IsValid()
 	}
 	for _, vip := range n.VIPs() {
 		if s.vips[vip] = true; !n.Routed() {

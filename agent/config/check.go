@@ -68,6 +68,7 @@ func (m *member) check(fleet *survey) {
 		m.top().warn(&n.ASN, "bgp_asn is set and there are no bgp_neighbors, so no route is announced; add them, or remove bgp_asn")
 	}
 	m.checkNeighbors()
+	m.checkRouting()
 	first := map[string]*Service{}
 	for i := range n.Services {
 		s := &n.Services[i]
@@ -98,6 +99,9 @@ func (m *member) checkSlips(s *Service) {
 	}
 	if m.blank(&s.Healthcheck, s.Healthcheck.IsZero()) {
 		in.warn(&s.Healthcheck, "healthcheck has no value, so backends are only connected to; fill it in, or remove the key")
+	}
+	if _, own := s.BackendOpts.Value([...]string{"", "send-proxy-v2", "send-proxy"}[s.ProxyProtocol]); own {
+		in.fail(&s.ProxyProtocol, "backend_opts asks for the other version of the PROXY protocol; keep one")
 	}
 	if inter, ok := s.BackendOpts.Value("inter"); ok && len(inter) <= 2 && strings.Trim(inter, "0123456789") == "" {
 		in.warn(&s.BackendOpts, "HAProxy reads \"inter %[1]s\" as milliseconds; write %[1]ss or %[1]sms", inter)

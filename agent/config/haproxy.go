@@ -11,7 +11,7 @@ import (
 
 // HAProxy returns what HAProxy should do on this node.
 func (n *Node) HAProxy() *haproxy.Config {
-	c := &haproxy.Config{StallTimeout: n.StallTimeout}
+	c := &haproxy.Config{StallTimeout: n.StallTimeout, MaxConnections: n.MaxConnections, MaxOldWorkers: n.MaxOldWorkers}
 	if n.Stats {
 		c.StatsPort = n.StatsPort
 	}
@@ -22,6 +22,8 @@ func (n *Node) HAProxy() *haproxy.Config {
 			Name: s.Name, Port: s.FrontendPort, VIPs: s.VIPs, OnNodeAddresses: s.onNodeAddresses(users),
 			AllowFrom: s.AllowFrom, MonitorPort: s.MonitorPort, MinServers: s.MinBackends,
 			Balance: s.Balance, Probe: s.Healthcheck, Options: s.BackendOpts, Servers: s.Backends,
+			Vital: s.Required || n.StrictVIPs, ProxyProtocol: s.ProxyProtocol, MaxConnections: s.MaxConnections,
+			ConnectTimeout: s.Timeouts.Connect, IdleTimeout: s.Timeouts.Idle, QueueTimeout: s.Timeouts.Queue,
 		})
 	}
 	return c
@@ -42,7 +44,7 @@ func (m *member) places() nodePlaces {
 		s := &n.Services[i]
 		for part, field := range map[haproxy.Part]any{
 			haproxy.PartUnknown: s, haproxy.PartServers: &s.BackendOpts, haproxy.PartProbe: &s.Healthcheck,
-			haproxy.PartBalance: &s.Balance, haproxy.PartPort: &s.FrontendPort, haproxy.PartMonitorPort: &s.MonitorPort,
+			haproxy.PartHosts: s, haproxy.PartBalance: &s.Balance, haproxy.PartPort: &s.FrontendPort, haproxy.PartMonitorPort: &s.MonitorPort,
 		} {
 			places[setting{s.Name, part}], _ = m.Place(field, s)
 		}

@@ -74,6 +74,7 @@ func TestDefaults(t *testing.T) {
 	n := load(t, single, Options{}).Nodes[0]
 	s := n.Services[0]
 	if !n.Stats || n.StatsPort != 8404 || n.StallTimeout.String() != "1s" || n.Neighbors[0].HoldTime.String() != "9s" ||
+		n.Neighbors[0].BFD != (BFD{true, 300e6, 3}) || n.Neighbors[0].GracefulRestart != 5e9 || n.MaxOldWorkers != 64 || n.FlapDamping.Enabled ||
 		n.Neighbors[0].Password != "0123" || s.MinBackends != 1 || s.Balance.String() != "roundrobin" ||
 		len(s.Backends) != 1 || s.Backends[0].Address.String() != "192.168.11.10:6443" {
 		t.Errorf("got %+v", n)

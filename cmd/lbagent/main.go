@@ -2,10 +2,14 @@
 package main
 
 import (
+	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"os"
+	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -18,7 +22,7 @@ import (
 func main() {
 	// At once, so that an early SIGHUP does not end the process.
 	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, syscall.SIGHUP, syscall.SIGTERM, syscall.SIGINT)
+	signal.Notify(signals, syscall.SIGHUP, syscall.SIGTERM, syscall.SIGINT, syscall.SIGUSR2)
 	// A log reader that leaves must not take the routes with it.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
@@ -32,7 +36,8 @@ long as its backends are healthy. Look at it with lbctl.
 
 Signals:
   SIGHUP           read the file again; a bad file changes nothing
-  SIGTERM, SIGINT  withdraw the routes, let routers converge, and stop`,
+  SIGTERM, SIGINT  withdraw the routes, let routers converge, and stop
+  SIGUSR2          exit, leaving HAProxy and the routes for the next agent`,
 		Example: `  lbagent
   lbagent --config vars.yaml --node lb1
   lbagent --metrics-listen 127.0.0.1:9179 --log-format json`,
@@ -48,7 +53,16 @@ Signals:
 				log = slog.New(slog.NewJSONHandler(out, nil))
 			}
 			options.Log = log
-			return agent.Run(options, signals)
+			// Now, since after an upgrade it names the deleted file.
+			options.Executable = executable()
+			err := agent.Run(options, signals)
+			if !errors.Is(err, agent.ErrRestart) {
+				return err
+			}
+			out.Flush()
+			// Ignoring outlasts exec, and covers the moment before the next handler is set.
+			signal.Ignore(syscall.SIGHUP)
+			return fmt.Errorf("run %s: %w", options.Executable, syscall.Exec(options.Executable, os.Args, os.Environ()))
 		}),
 	}
 	flags := root.Flags()
@@ -61,4 +75,15 @@ Signals:
 	flags.StringVar(&options.HAProxyUnit, "haproxy-unit", "", "the systemd `unit` that runs HAProxy (default: the agent runs it)")
 	flags.Var(&logFormat, "log-format", "the form of log lines")
 	os.Exit(cli.Execute(root))
+}
+
+// executable prefers the path that we were started by, which may be a link that an upgrade moves.
+func executable() string {
+	running, _ := os.Executable()
+	named, _ := exec.LookPath(os.Args[0])
+	named, _ = filepath.Abs(named)
+	if target, _ := filepath.EvalSymlinks(named); target == running {
+		return named
+	}
+	return running
 }

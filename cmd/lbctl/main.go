@@ -11,6 +11,7 @@ import (
 	"github.com/routedlb/routedlb/agent/api"
 	"github.com/routedlb/routedlb/agent/config"
 	"github.com/routedlb/routedlb/internal/cli"
+	"github.com/routedlb/routedlb/internal/report"
 )
 
 // globals are the flags that every command takes.
@@ -21,6 +22,14 @@ type globals struct {
 
 func (g *globals) client() *api.Client { return api.NewClient(g.runDir) }
 func (g *globals) json() bool          { return g.output.String() == "json" }
+
+// progress keeps out of the way of JSON.
+func (g *globals) progress() *report.Progress {
+	if g.json() {
+		return &report.Progress{Out: os.Stderr}
+	}
+	return &report.Progress{Out: os.Stdout, Style: report.StyleFor(os.Stdout)}
+}
 
 func main() {
 	g := &globals{output: cli.Choice{Words: []string{"text", "json"}}}
@@ -37,7 +46,8 @@ It exits 0 for success or healthy, 1 for failure or unhealthy, 2 for wrong usage
 	}
 	root.PersistentFlags().StringVar(&g.runDir, "run-dir", api.DefaultRunDir, "the agent's run `folder`")
 	root.PersistentFlags().VarP(&g.output, "output", "o", "the form of the report")
-	root.AddCommand(statusCommand(g), reloadCommand(g), validateCommand(g), renderCommand(g))
+	root.AddCommand(statusCommand(g), reloadCommand(g), restartCommand(g), drainCommand(g), undrainCommand(g), backendCommand(g),
+		validateCommand(g), renderCommand(g))
 	os.Exit(cli.Execute(root))
 }
 

@@ -15,10 +15,14 @@ import (
 // answerTimeout is for questions that the agent answers from memory.
 const answerTimeout = 5 * time.Second
 
-func (g *globals) status(ctx context.Context) (*api.Status, error) {
+func within[T any](ctx context.Context, ask func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	return g.client().Status(ctx)
+	return ask(ctx)
+}
+
+func (g *globals) status(ctx context.Context) (*api.Status, error) {
+	return within(ctx, g.client().Status)
 }
 
 func statusCommand(g *globals) *cobra.Command {

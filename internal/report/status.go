@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -18,7 +19,7 @@ func Status(status *api.Status, allBackends bool, style Style, now time.Time) st
 	for i := range status.Services {
 		v.services[status.Services[i].Name] = &status.Services[i]
 	}
-	out := v.headline() + v.problems() + v.vipTable() + v.serviceTable() + v.neighborTable()
+	out := v.headline() + v.problems() + v.vipTable() + v.serviceTable() + v.neighborTable() + v.notes()
 	if allBackends {
 		out += v.backendTable()
 	}
@@ -81,6 +82,8 @@ func (v statusView) vipTable() string {
 		route := cell{"withdrawn", bad}
 		if vip.Advertised {
 			route = cell{"advertised", good}
+		} else if vip.Cause == string(health.Damped) {
+			route.text = "damped"
 		}
 		rows = append(rows, []cell{text("%s", vip.Address), route, text("%s", age(vip.Since, v.now)), text("%s", v.why(vip))})
 	}
@@ -154,9 +157,40 @@ func (v statusView) neighborTable() string {
 		if n.RemoteAS == 0 {
 			as = text("-")
 		}
-		rows = append(rows, []cell{text("%s", n.Address), as, {n.State, toneOf(n.State == "established")}, text("%s", age(n.Since, v.now))})
+		bfd := text("%s", n.BFD)
+		if n.BFD == "up" {
+			bfd = cell{fmt.Sprintf("up %dms×%d", n.BFDIntervalMS, n.BFDMultiplier), good}
+		}
+		rows = append(rows, []cell{text("%s", n.Name), as, {n.State, toneOf(n.State == "established")}, bfd, text("%s", age(n.Since, v.now))})
 	}
-	return v.style.table("NEIGHBOR AS BGP FOR", rows)
+	return v.style.table("NEIGHBOR AS BGP BFD FOR", rows)
+}
+
+// notes are worth knowing, and no fault.
+func (v statusView) notes() string {
+	var out strings.Builder
+	note := func(applies bool, format string, args ...any) {
+		if applies {
+			out.WriteString("\nnote: " + v.style.wrap(cli.Printable(fmt.Sprintf(format, args...)), len("note: ")))
+		}
+	}
+	for _, n := range v.Neighbors {
+		note(n.BFDDetail != "" && n.State == "established", "no BFD with %s: %s", n.Name, n.BFDDetail)
+	}
+	for _, vip := range v.VIPs {
+		note(vip.Flaps > 0, "flap damping holds %s against %s", Count(vip.Flaps, "withdrawal"), vip.Address)
+	}
+	note(v.Config.Proving != nil, "a reload is waiting for the new backends of %s", strings.Join(v.Config.Proving, ", "))
+	note(v.DrainedBackends != nil, "drained backends: %s", strings.Join(v.DrainedBackends, " "))
+	note(v.HAProxy.OldWorkers > 0, "%s still finishing connections", Count(v.HAProxy.OldWorkers, "old HAProxy worker"))
+	note(v.HAProxy.WorkersStopped > 0, "%s stopped for max_old_workers", Count(v.HAProxy.WorkersStopped, "old HAProxy worker"))
+	for _, kind := range slices.Sorted(maps.Keys(v.Repairs)) {
+		note(v.Repairs[kind] > 0, "undid %s that something else made", Count(v.Repairs[kind], kind+" change"))
+	}
+	if out.Len() > 0 {
+		out.WriteString("\n")
+	}
+	return out.String()
 }
 
 func (v statusView) backendTable() string {

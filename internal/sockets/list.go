@@ -19,6 +19,11 @@ type Socket struct {
 // Listening returns the listening sockets.
 func Listening() ([]Socket, error) { return list(1 << netlink.TCP_LISTEN) }
 
+// Connected returns the connections that can still carry data one way or both.
+func Connected() ([]Socket, error) {
+	return list(1<<netlink.TCP_ESTABLISHED | 1<<netlink.TCP_CLOSE_WAIT)
+}
+
 // diagRequest is the kernel's inet_diag_req_v2. The netlink library's own asks
 // for sockets in every state, which on a busy node are very many.
 type diagRequest [56]byte

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/routedlb/routedlb/agent/api"
+	"github.com/routedlb/routedlb/health"
 )
 
 type metric struct {
@@ -34,6 +35,13 @@ var (
 	proxyUp         = gauge("haproxy_up", "Whether HAProxy is serving.")
 	proxyReloads    = counter("haproxy_reloads", "Times that HAProxy was reloaded.")
 	proxyRestarts   = counter("haproxy_restarts", "Times that HAProxy was lost and replaced.")
+	oldWorkers      = gauge("haproxy_old_workers", "Replaced workers that are still finishing connections.")
+	workersStopped  = counter("haproxy_workers_stopped", "Old workers that were stopped for max_old_workers.")
+	drained         = gauge("drained", "Whether the node is drained.")
+	repairs         = counter("drift_repairs", "Addresses, rules, routes and sysctls that had to be put back.", "kind")
+	vipDamped       = gauge("vip_damped", "Whether flap damping is holding back the healthy VIP.", "vip")
+	bfdUp           = gauge("bfd_session_up", "Whether the BFD session is up; absent where BFD is off.", "neighbor")
+	bfdFailures     = counter("bfd_failures", "Times that BFD found the path failed.", "neighbor")
 	vipAdvertised   = gauge("vip_advertised", "Whether the VIP is advertised.", "vip")
 	serviceHealthy  = gauge("service_healthy", "Whether the service has enough backends up.", "service")
 	healthyBackends = gauge("service_healthy_backends", "Backends that are proven, up and would get traffic.", "service")
@@ -75,7 +83,14 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	flag(proxyUp, s.HAProxy.Up)
 	number(proxyReloads, s.HAProxy.Reloads)
 	number(proxyRestarts, s.HAProxy.Restarts)
+	number(oldWorkers, s.HAProxy.OldWorkers)
+	number(workersStopped, s.HAProxy.WorkersStopped)
+	flag(drained, s.Drain != nil)
+	for kind, n := range s.Repairs {
+		number(repairs, n, kind)
+	}
 	for _, v := range s.VIPs {
+		flag(vipDamped, v.Cause == string(health.Damped), v.Address.String())
 		flag(vipAdvertised, v.Advertised, v.Address.String())
 	}
 	for _, service := range s.Services {
@@ -87,7 +102,11 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	for _, n := range s.Neighbors {
-		flag(sessionUp, n.State == "established", n.Address.String())
-		number(sessionDrops, n.Drops, n.Address.String())
+		flag(sessionUp, n.State == "established", n.Name)
+		number(sessionDrops, n.Drops, n.Name)
+		if n.BFD != "off" {
+			flag(bfdUp, n.BFD == "up", n.Name)
+			number(bfdFailures, n.BFDFailures, n.Name)
+		}
 	}
 }

@@ -18,6 +18,7 @@ import (
 //	yaml:"key"      the key; "-" leaves the field out
 //	need:"example"  the key must be there, and this shows how
 //	min:, max:      the bounds of a number or a time
+//	off:"", true:   false stands for a time of zero, and true for this one
 //	most:"N"        the longest list
 //	secret:""       the text is kept as typed, and never shown
 //	item:"word"     what one item of a list is called in messages

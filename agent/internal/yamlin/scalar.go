@@ -113,10 +113,12 @@ func setNumber(text string, v reflect.Value, f field) error {
 	return nil
 }
 
-// parseDuration also takes days, and false for zero where the tag off:"" allows it.
+// parseDuration also takes days.
 func parseDuration(text string, f field) (time.Duration, error) {
 	if on, err := parseBool(text); f.has("off") && err == nil && !on {
 		return 0, nil
+	} else if f.has("true") && err == nil && text != "1" {
+		text = f.tag.Get("true")
 	}
 	compact := strings.ReplaceAll(text, " ", "")
 	d, err := time.ParseDuration(compact)

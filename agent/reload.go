@@ -1,0 +1,114 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/routedlb/routedlb/agent/api"
+	"github.com/routedlb/routedlb/agent/config"
+)
+
+type reloadRequest struct {
+	// answer, unless nil, has room for the result.
+	answer chan<- api.ReloadResult
+	// force switches to new backends without waiting for their proof.
+	force bool
+}
+
+// serveReloads reads the file once for all the requests that are waiting.
+func (a *agent) serveReloads(ctx context.Context) {
+	var waiting []reloadRequest
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case first := <-a.reloads:
+			waiting = append(waiting, first)
+		}
+		a.forcePending.Store(false)
+		for len(a.reloads) > 0 {
+			waiting = append(waiting, <-a.reloads)
+		}
+		result, done := a.reload(ctx, slices.ContainsFunc(waiting, func(r reloadRequest) bool { return r.force }))
+		if !done {
+			continue
+		}
+		for _, request := range waiting {
+			if request.answer != nil {
+				request.answer <- result
+			}
+		}
+		waiting = nil
+		debug.FreeOSMemory()
+	}
+}
+
+// reload reports false if it gave way to a newer request, or to the agent's end.
+func (a *agent) reload(ctx context.Context, force bool) (api.ReloadResult, bool) {
+	before := a.loop.snapshot()
+	c, problems := a.reread(before.plan)
+	if c != nil {
+		attempt, stop := a.yieldToNewer(ctx, c)
+		problems = a.apply(attempt, c, force)
+		gaveWay := attempt.Err() != nil
+		if stop(); gaveWay && problems != nil {
+			return api.ReloadResult{}, false
+		}
+	}
+	a.conclude(ctx, c, problems)
+	a.loop.do(func(in *intent) {
+		if in.config.Reloads++; problems != nil {
+			in.config.ReloadFailures++
+		}
+	})
+	if problems != nil {
+		return api.ReloadResult{Problems: problems}, true
+	}
+	return api.ReloadResult{
+		OK: true, Changed: !c.sameAs(before.plan), Problems: append(config.Problems{}, c.file.Warnings...),
+		WorkersStopped: a.proxy.State().WorkersStopped - before.proxy.WorkersStopped,
+	}, true
+}
+
+func (a *agent) reread(current *plan) (*candidate, config.Problems) {
+	node := a.Node
+	if node == "" {
+		// Once chosen, the node stays: an edit must not turn lb1 into lb2.
+		node = current.node.Name
+	}
+	c, problems := a.readFile(node)
+	if c == nil && node != a.Node {
+		if other, _ := a.readFile(""); other != nil {
+			problems = config.Problems{{File: a.ConfigPath, Message: fmt.Sprintf(
+				"this agent runs node %q, and the file now makes this machine %q; run `lbctl restart` to take the new name", node, other.node.Name)}}
+		}
+	}
+	return c, problems
+}
+
+// yieldToNewer returns a context that ends if, while c waits for its backends'
+// proof, another request comes that would not wait for the same.
+func (a *agent) yieldToNewer(ctx context.Context, c *candidate) (attempt context.Context, stop func()) {
+	attempt, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		for tick := time.Tick(100 * time.Millisecond); attempt.Err() == nil; {
+			select {
+			case <-attempt.Done():
+			case <-tick:
+				if len(a.reloads) == 0 || a.proxy.State().Proving == nil {
+					continue
+				}
+				if text, _ := config.Read(a.ConfigPath); a.forcePending.Load() || !bytes.Equal(text, c.source.Text) {
+					cancel()
+				}
+			}
+		}
+	})
+	return attempt, func() { cancel(); watcher.Wait() }
+}
