@@ -29,7 +29,8 @@ func decode(t *testing.T, text string) (value map[string]any) {
 
 func TestHelpVersionAndUsage(t *testing.T) {
 	t.Parallel()
-	for _, command := range []string{"lbagent", "lbctl", "lbctl status", "lbctl validate", "lbctl render", "lbctl reload"} {
+	for _, command := range []string{"lbagent", "lbctl", "lbctl status", "lbctl validate", "lbctl render", "lbctl reload",
+		"lbctl restart", "lbctl drain", "lbctl undrain", "lbctl backend drain", "lbctl backend enable"} {
 		words := strings.Fields(command)
 		words[0] = filepath.Join(releaseBin, words[0])
 		help := lab.Execute(t, append(words, "--help")...)
@@ -43,7 +44,7 @@ func TestHelpVersionAndUsage(t *testing.T) {
 			t.Errorf("%s --version: %+v", command, version)
 		}
 	}
-	for _, args := range [][]string{{}, {"stauts"}, {"validate"}, {"status", "-o", "xml"}} {
+	for _, args := range [][]string{{}, {"stauts"}, {"validate"}, {"backend"}, {"backend", "drain", "m0"}, {"status", "-o", "xml"}} {
 		if result := lbctl(t, args...); result.Code != 2 {
 			t.Errorf("%q: %+v", args, result)
 		}
@@ -136,7 +137,7 @@ func TestStatusAndReloadAsJSON(t *testing.T) {
 		{first(status, "vips"), map[string]any{"address": "192.168.100.240", "advertised": true, "reason": "api: 2 of 2 backends up, needs 1"}},
 		{first(status, "services"), map[string]any{"name": "api", "healthy": true, "healthy_backends": 2.0, "min_backends": 1.0}},
 		{first(first(status, "services"), "backends"), map[string]any{"name": "m0", "address": "192.168.11.10:7000", "state": "up"}},
-		{first(status, "neighbors"), map[string]any{"address": "192.168.11.1", "state": "established"}},
+		{first(status, "neighbors"), map[string]any{"address": "192.168.11.1", "state": "established", "bfd": "down"}},
 		{decode(t, a.Ctl("reload", "-o", "json").Stdout), map[string]any{"ok": true, "changed": false}},
 	} {
 		for key, want := range tc.want {

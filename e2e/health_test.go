@@ -78,6 +78,8 @@ func TestStartWithDeadBackendsNeverAdvertises(t *testing.T) {
 	r := newRig(t)
 	a := r.serve(standard)
 	// A crash leaves every file behind, none of which may be trusted.
+	a.Await("both", backendsUp(0, 2))
+	r.WriteFile("lb1/run/haproxy.state", tellHAProxy(t, a, "show servers state"))
 	a.Kill()
 	killHAProxy(r.rack.LB)
 	r.router.AwaitNextHops(apiVIP)

@@ -6,11 +6,13 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"time"
 
@@ -104,5 +106,34 @@ func TestKubernetesWatchThroughTheVIP(t *testing.T) {
 			t.Fatal("the watch fell silent")
 		}
 		a.Reload(routed + kubernetesService + "    balance: " + balance + "\n")
+	}
+}
+
+// Not parallel, for the same reason.
+func TestRollingThreeAPIServersFailsNoRequest(t *testing.T) {
+	l := lab.New(t, 11)
+	rack, router := l.Racks[0], l.StartRouter(lab.RouterOptions{Kind: lab.BIRD})
+	a := rack.LB.NewAgent(releaseBin, routed+kubernetesService).Start()
+	startEtcd(t, l, rack.Nodes)
+	var servers []*lab.Process
+	for i := range 3 {
+		servers = append(servers, startAPIServer(l, rack.Nodes, rack.IPv4(10+i)))
+		a.Await("an API server", backendsUp(0, i+1))
+	}
+	router.AwaitNextHops(apiVIP, lb1)
+	// A new connection each time and no retry, so that nothing hides a failure.
+	load := l.Client.StartCalls(func() error {
+		status, body, err := l.Client.Get("https://192.168.100.240:6443/version")
+		return errors.Join(err, expect(status == 200, "status %d: %s", status, body))
+	}, 1)
+	for i, server := range servers {
+		server.Signal(syscall.SIGTERM)
+		server.WaitUpTo(2 * time.Minute)
+		a.Await("its absence", backendsUp(0, 2))
+		startAPIServer(l, rack.Nodes, rack.IPv4(10+i))
+		a.Await("its return", backendsUp(0, 3))
+	}
+	if failures := load.Stop(); len(failures) > 0 || load.Answered() < 100 || len(router.Changes()) != 1 {
+		t.Errorf("%d answers; failures %v; routes %+v", load.Answered(), failures, router.Changes())
 	}
 }

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -9,7 +10,11 @@ func (r *Router) startBIRD() {
 	r.lab.T.Helper()
 	o := r.options
 	var c strings.Builder
-	fmt.Fprintf(&c, "log stderr all;\nrouter id %s;\nprotocol device {}\nprotocol direct { ipv4; ipv6; }\nprotocol bfd {}\n", r.id())
+	fmt.Fprintf(&c, "log stderr all;\nrouter id %s;\nprotocol device {}\nprotocol direct { ipv4; ipv6; }\n", r.id())
+	if o.BFD != 0 {
+		fmt.Fprintf(&c, "protocol bfd { interface \"*\" { interval %d ms; multiplier 3; }; }\n", o.BFD.Milliseconds())
+		o.PeerLines = append(slices.Clip(o.PeerLines), "bfd on;")
+	}
 	for _, family := range []string{"ipv4", "ipv6"} {
 		fmt.Fprintf(&c, "protocol kernel { merge paths on; %s { export where source = RTS_BGP; }; }\n", family)
 	}
@@ -31,9 +36,6 @@ func (r *Router) startBIRD() {
 		fmt.Fprintf(&c, "  %s\n}\n", strings.Join(o.PeerLines, "\n  "))
 	}
 	text := c.String() + strings.Join(o.Lines, "\n") + "\n"
-	if strings.Contains(strings.Join(o.Lines, ""), "protocol bfd") {
-		text = strings.Replace(text, "protocol bfd {}\n", "", 1)
-	}
 	file := r.lab.WriteFile(o.Host.Name+"/bird.conf", text)
 	r.daemons = append(r.daemons, o.Host.Start(nil, "bird", "-f", "-c", file, "-s", r.path("bird.sock")))
 }

@@ -37,20 +37,31 @@ func (r *Router) vtysh(args ...string) (string, error) {
 
 func (r *Router) frrConfig() string {
 	o := r.options
-	lines := []string{
-		fmt.Sprint("router bgp ", o.AS), fmt.Sprint("bgp router-id ", r.id()),
-		"no bgp ebgp-requires-policy", "no bgp network import-check", "bgp log-neighbor-changes",
+	var lines []string
+	if ms := o.BFD.Milliseconds(); ms != 0 {
+		lines = append(lines, "bfd", "profile lab", fmt.Sprint("transmit-interval ", ms), fmt.Sprint("receive-interval ", ms), "exit", "exit")
+	}
+	lines = append(lines, fmt.Sprint("router bgp ", o.AS), fmt.Sprint("bgp router-id ", r.id()),
+		"no bgp ebgp-requires-policy", "no bgp network import-check", "bgp log-neighbor-changes")
+	add := func(peer string, own ...string) {
+		if o.Password != "" {
+			own = append(own, "neighbor PEER password "+o.Password)
+		}
+		if o.BFD != 0 {
+			own = append(own, "neighbor PEER bfd", "neighbor PEER bfd profile lab")
+		}
+		own = slices.Concat(own, o.PeerLines, []string{"address-family ipv6 unicast", "neighbor PEER activate", "exit-address-family"})
+		lines = append(lines, strings.ReplaceAll(strings.Join(own, "\n"), "PEER", peer))
+	}
+	if o.Unnumbered != "" {
+		add(o.Unnumbered, fmt.Sprint("neighbor PEER interface remote-as ", o.PeerAS))
 	}
 	for _, peer := range o.Peers {
 		own := []string{fmt.Sprint("neighbor PEER remote-as ", o.PeerAS)}
 		if peer.Zone() != "" {
 			own = append(own, "neighbor PEER interface "+peer.Zone())
 		}
-		if o.Password != "" {
-			own = append(own, "neighbor PEER password "+o.Password)
-		}
-		own = slices.Concat(own, o.PeerLines, []string{"address-family ipv6 unicast", "neighbor PEER activate", "exit-address-family"})
-		lines = append(lines, strings.ReplaceAll(strings.Join(own, "\n"), "PEER", peer.WithZone("").String()))
+		add(peer.WithZone("").String(), own...)
 	}
 	if o.Announce.IsValid() {
 		lines = append(lines, "address-family ipv4 unicast", fmt.Sprint("network ", o.Announce), "exit-address-family")

@@ -150,6 +150,15 @@ func (h *Host) Firewall(rules string) {
 	h.lab.must(err)
 }
 
+// Counted returns the packets of the firewall's first counter.
+func (h *Host) Counted() (packets int) {
+	h.lab.T.Helper()
+	_, rest, _ := strings.Cut(h.Run("nft", "list", "ruleset"), "counter packets ")
+	_, err := fmt.Sscan(rest, &packets)
+	h.lab.must(err)
+	return packets
+}
+
 // Sysctl sets one of the namespace's own settings, whose names start with "net.".
 func (h *Host) Sysctl(name, value string) {
 	h.lab.T.Helper()

@@ -145,6 +145,12 @@ func (l *Lab) newRouterHost(name string, host int, racks []*Rack) *Host {
 	return h
 }
 
+// Connect joins two hosts by a link of their own, with only link-local addresses.
+func (l *Lab) Connect(a *Host, aDevice string, b *Host, bDevice string) {
+	a.IP(fmt.Sprintf("link add %s up type veth peer name %s netns %s", aDevice, bDevice, b.namespace))
+	b.IP("link set " + bDevice + " up")
+}
+
 // Unplug cuts a host off from its rack without a sign: its link stays up.
 func (l *Lab) Unplug(h *Host, r *Rack) {
 	l.wires.IP(fmt.Sprintf("link set %s-%d nomaster", h.Name, r.Number))

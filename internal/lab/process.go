@@ -83,10 +83,16 @@ func (p *Process) Exited() bool {
 // Wait returns the exit code.
 func (p *Process) Wait() int {
 	p.lab.T.Helper()
+	return p.WaitUpTo(patience)
+}
+
+// WaitUpTo is Wait for a process that is known to take long.
+func (p *Process) WaitUpTo(limit time.Duration) int {
+	p.lab.T.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(patience):
-		p.lab.T.Fatalf("%s did not exit within %s", p.cmd.Path, patience)
+	case <-time.After(limit):
+		p.lab.T.Fatalf("%s did not exit within %s", p.cmd.Path, limit)
 	}
 	return p.cmd.ProcessState.ExitCode()
 }

@@ -6,7 +6,9 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
+	"time"
 )
 
 // RouterKind is a routing daemon.
@@ -34,6 +36,10 @@ type RouterOptions struct {
 	Password string
 	// Peers replaces the LBs' IPv4 addresses. A link-local one has its interface as zone.
 	Peers []netip.Addr
+	// Unnumbered replaces Peers by whoever is on that interface. Only FRR can.
+	Unnumbered string
+	// BFD is the router's interval, with a multiplier of 3; 0 is off.
+	BFD time.Duration
 	// Announce is sent to the LBs, which must neither install it nor pass it on.
 	Announce netip.Prefix
 	// PeerLines go into each neighbour's configuration. In FRR's, PEER stands for the neighbour.
@@ -55,7 +61,7 @@ type Router struct {
 func (l *Lab) StartRouter(o RouterOptions) *Router {
 	l.T.Helper()
 	o.Host, o.AS, o.PeerAS = cmp.Or(o.Host, l.Router), cmp.Or(o.AS, RouterAS), cmp.Or(o.PeerAS, LBAS)
-	if o.Peers == nil {
+	if o.Peers == nil && o.Unnumbered == "" {
 		for _, rack := range l.Racks {
 			o.Peers = append(o.Peers, rack.IPv4(LBHost))
 		}
@@ -96,7 +102,9 @@ func (r *Router) Kill() {
 
 func (r *Router) path(name string) string { return filepath.Join(r.dir, name) }
 
-func (r *Router) id() netip.Addr { return r.lab.Racks[0].IPv4(r.options.Host.number) }
+func (r *Router) id() netip.Addr {
+	return r.lab.Racks[0].IPv4(cmp.Or(r.options.Host.number, SecondRouterHost))
+}
 
 // Ask runs one command of birdc or vtysh.
 func (r *Router) Ask(command string) (string, error) {
@@ -118,4 +126,22 @@ func (r *Router) Describe(addr netip.Addr) string {
 	}
 	out, _ := r.Ask(command) // an absent route is an error to both, and the text says so
 	return out
+}
+
+// DescribePeers returns the daemon's account of its sessions.
+func (r *Router) DescribePeers() string {
+	r.lab.T.Helper()
+	out, err := r.Ask(map[RouterKind]string{BIRD: "show protocols all", FRR: "show bgp neighbors"}[r.options.Kind])
+	r.lab.must(err)
+	return out
+}
+
+var bfdUp = regexp.MustCompile(`(?i)\sup\s`)
+
+// BFDUp reports whether the daemon has a BFD session that is up.
+func (r *Router) BFDUp() bool {
+	r.lab.T.Helper()
+	out, err := r.Ask(map[RouterKind]string{BIRD: "show bfd sessions", FRR: "show bfd peers brief"}[r.options.Kind])
+	r.lab.must(err)
+	return bfdUp.MatchString(out)
 }

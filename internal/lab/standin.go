@@ -25,6 +25,7 @@ type StandIn struct {
 	server  *http.Server
 
 	unready          atomic.Bool
+	firstFailed      atomic.Pointer[time.Time]
 	requests, probes atomic.Int64
 }
 
@@ -88,7 +89,13 @@ func (s *StandIn) Start() {
 func (s *StandIn) Stop() { s.server.Close() }
 
 // SetReady makes probes pass or fail. Requests are answered either way.
-func (s *StandIn) SetReady(ready bool) { s.unready.Store(!ready) }
+func (s *StandIn) SetReady(ready bool) {
+	s.firstFailed.Store(nil)
+	s.unready.Store(!ready)
+}
+
+// FirstFailedProbe returns when the first probe since SetReady was answered with a failure.
+func (s *StandIn) FirstFailedProbe() time.Time { return *s.firstFailed.Load() }
 
 // Requests counts what was not a probe.
 func (s *StandIn) Requests() int { return int(s.requests.Load()) }
@@ -99,6 +106,7 @@ func (s *StandIn) Probes() int { return int(s.probes.Load()) }
 func (s *StandIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Path == "/readyz" || r.URL.Path == "/healthz" || r.URL.Path == "/healthz/ready" {
 		if s.probes.Add(1); s.unready.Load() {
+			s.firstFailed.CompareAndSwap(nil, new(time.Now()))
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 		return

@@ -55,14 +55,22 @@ type Load struct {
 
 // StartLoad sends requests to url until Stop, and for five minutes at most.
 func (h *Host) StartLoad(url string) *Load {
+	return h.StartCalls(func() error {
+		_, err := h.Ask(url)
+		return err
+	}, 4)
+}
+
+// StartCalls is StartLoad for any request. Each worker makes up to 100 a second.
+func (h *Host) StartCalls(request func() error, workers int) *Load {
 	ctx, stop := context.WithTimeout(context.Background(), 5*time.Minute)
 	load := &Load{stop: stop}
-	for range 4 {
+	for range workers {
 		load.workers.Go(func() {
 			pace := time.NewTicker(10 * time.Millisecond)
 			defer pace.Stop()
 			for ; ctx.Err() == nil; <-pace.C {
-				if _, err := h.Ask(url); err != nil {
+				if err := request(); err != nil {
 					load.mu.Lock()
 					load.failures = append(load.failures, fmt.Errorf("%s: %w", time.Now().Format("15:04:05.000"), err))
 					load.mu.Unlock()

@@ -45,7 +45,7 @@ func show(p *lab.Program, kind lab.RouterKind, bin string, keep bool) {
 	say("Three racks in network namespaces, with %s as their router", strings.ToUpper(string(kind)))
 	indent("Each rack has a load balancer, and a stand-in for an OpenShift node.")
 	d := &demo{Lab: lab.New(p, 11, 12, 13)}
-	d.router = d.StartRouter(lab.RouterOptions{Kind: kind, Password: "change-me"})
+	d.router = d.StartRouter(lab.RouterOptions{Kind: kind, Password: "change-me", BFD: 300 * time.Millisecond})
 	for _, rack := range d.Racks {
 		d.nodes = append(d.nodes, rack.Nodes.StartNodeStandIn(rack.IPv4(10)))
 		d.agents = append(d.agents, rack.LB.NewAgent(bin, string(config)))
@@ -66,6 +66,9 @@ func (d *demo) routesAppear() {
 		a.Start()
 	}
 	d.awaitBackends(d.agents, 3)
+	for _, a := range d.agents {
+		a.Await("BFD", func(s *api.Status) bool { return s.Neighbors[0].BFDIntervalMS == 300 })
+	}
 	d.showRoutes(d.lbs, d.lbs)
 	say("Traffic spreads")
 	d.showTraffic()
@@ -78,7 +81,7 @@ func (d *demo) rackFails() {
 	d.Unplug(d.Router, rack)
 	rest := []netip.Addr{d.lbs[0], d.lbs[2]}
 	d.router.AwaitNextHops(apiVIP, rest...)
-	indent(fmt.Sprintf("The router dropped lb2 after %.1f s.", time.Since(start).Seconds()))
+	indent(fmt.Sprintf("BFD told the router, which dropped lb2 after %.1f s.", time.Since(start).Seconds()))
 	d.showRoutes(rest, rest)
 	d.awaitBackends([]*lab.Agent{d.agents[0], d.agents[2]}, 2)
 	say("Traffic moves")
