@@ -13,7 +13,7 @@ E2E_BIN ?= $(CURDIR)/bin/e2e
 # Property tests draw the same cases every time.
 export RAPID_SEED ?= 1
 
-.PHONY: build test unit e2e e2e-programs lint demo tools clean
+.PHONY: build test unit e2e e2e-programs lint demo bench tools clean
 
 build:
 	$(RELEASE) -o bin/ ./cmd/...
@@ -44,6 +44,12 @@ demo: build
 	@scripts/tools lab
 	$(GO) build -o bin/lab/ ./internal/lab/demo
 	@$(AS_ROOT) bin/lab/demo -router $(or $(ROUTER),frr) $(if $(KEEP),-keep)
+
+# ONLY=reaction,scale,idle,death,traffic chooses parts; ROUNDS=5 says how many turns.
+bench: build
+	@scripts/tools lab bench
+	$(GO) build -o bin/lab/ ./internal/lab/bench
+	@$(AS_ROOT) bin/lab/bench $(if $(ONLY),-only $(ONLY)) $(if $(ROUNDS),-rounds $(ROUNDS))
 
 tools:
 	@scripts/tools unit lab e2e

@@ -123,11 +123,11 @@ func (r *renderer) defaults() {
 	d.number("retries", 3)
 	everyRetry := int64(1)
 	d.set("option redispatch", types.OptionRedispatch{Interval: &everyRetry})
+	// Each setting costs every connection a system call, so the count of probes is left at the kernel's.
 	for _, side := range []string{"clitcpka", "srvtcpka"} {
 		d.option(side)
 		d.time(side+"-idle", time.Minute)
 		d.time(side+"-intvl", 15*time.Second)
-		d.number(side+"-cnt", 4)
 	}
 }
 
@@ -176,13 +176,10 @@ func (r *renderer) frontend(s *Service) {
 	f.bind(s.listeners(r.host))
 	if s.OnNodeAddresses && len(r.vips) > 0 {
 		// The wildcard would otherwise open this port on other services' VIPs.
+		// Its own have sockets of their own, and asking for the socket's name first
+		// spares their connections a system call.
 		f.acl("to_vip", "dst", r.vips)
-		if len(s.VIPs) == 0 {
-			f.rejectIf("to_vip")
-		} else {
-			f.acl("to_own_vip", "dst", coveringPrefixes(s.VIPs))
-			f.rejectIf("!to_own_vip to_vip")
-		}
+		f.rejectIf("{ so_name " + wildcardName + " } to_vip")
 	}
 	if len(s.AllowFrom) > 0 {
 		f.acl("allowed", "src", s.AllowFrom)

@@ -73,6 +73,8 @@ func (s section) verbatim(lines ...string) {
 	s.set("", data)
 }
 
+const wildcardName = "node"
+
 func (s section) bind(listeners []netip.AddrPort) {
 	for _, l := range listeners {
 		bind := types.Bind{Path: l.String()}
@@ -81,7 +83,9 @@ func (s section) bind(listeners []netip.AddrPort) {
 			// The VIP may not be on lo yet.
 			bind.Params = bindWords("transparent")
 		case addr.Is6():
-			bind.Params = bindWords("v6only")
+			bind.Params = bindWords("v6only name " + wildcardName)
+		default:
+			bind.Params = bindWords("name " + wildcardName)
 		}
 		s.insert("bind", bind)
 	}
