@@ -116,7 +116,10 @@ func TestUnprovenBackendNeitherCountsNorGetsTraffic(t *testing.T) {
 	check()
 	a.Reload(config + "    balance: leastconn\n")
 	check()
-	a.Reload(config + "    min_backends: 2\n")
+	a.WriteConfig(config + "    min_backends: 2\n")
+	if result := a.Ctl("reload", "--force"); result.Code != 0 {
+		t.Fatalf("got %+v", result)
+	}
 	r.router.AwaitNextHops(apiVIP)
 }
 
