@@ -59,11 +59,9 @@ func tellingFailure(service *config.Service, servers []haproxy.ServerState) stri
 		return ""
 	}
 	backend := &service.Backends[best]
-	port := fmt.Sprint(backend.Address.Port())
-	for _, options := range []haproxy.ServerOptions{service.BackendOpts, backend.Options} {
-		if probePort, ok := options.Value("port"); ok {
-			port = probePort
-		}
+	port, ok := service.BackendOpts.With(backend.Options).Value("port")
+	if !ok {
+		port = fmt.Sprint(backend.Address.Port())
 	}
 	return servers[best].Check.String() + " on :" + port
 }

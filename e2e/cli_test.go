@@ -65,9 +65,11 @@ func TestValidate(t *testing.T) {
 		}
 	}
 
-	doubtful := writeTemp(t, routed+apiService+"    min_backends: 3\n")
-	if lax, strict := lbctl(t, "validate", doubtful), lbctl(t, "validate", "--strict", doubtful); lax.Code != 0 || strict.Code != 1 {
-		t.Errorf("a warning gave %+v and %+v", lax, strict)
+	for _, doubt := range []string{"min_backends: 3", "balance: source"} {
+		doubtful := writeTemp(t, routed+apiService+"    "+doubt+"\n")
+		if lax, strict := lbctl(t, "validate", doubtful), lbctl(t, "validate", "--strict", doubtful); lax.Code != 0 || strict.Code != 1 {
+			t.Errorf("%s gave %+v and %+v", doubt, lax, strict)
+		}
 	}
 
 	// Only HAProxy can know that the file is missing.

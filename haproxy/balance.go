@@ -57,7 +57,7 @@ func (b Balance) String() string {
 	return joinWords(b.words...)
 }
 
-// hashes reports whether a client keeps to one server.
-func (b Balance) hashes() bool {
+// Sticky reports whether a client keeps to one server.
+func (b Balance) Sticky() bool {
 	return !b.IsZero() && (b.words[0] == "source" || b.words[0] == "hash")
 }

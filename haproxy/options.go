@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/routedlb/routedlb/internal/suggest"
 )
@@ -112,10 +114,39 @@ func (o ServerOptions) Value(name string) (string, bool) {
 	return "", false
 }
 
+// With returns o followed by later, whose options win.
+func (o ServerOptions) With(later ServerOptions) ServerOptions {
+	return ServerOptions{slices.Concat(o.list, later.list)}
+}
+
+// DetectionTime is the longest that checks take to fail a server that has begun to answer them wrongly.
+func (o ServerOptions) DetectionTime() time.Duration {
+	inter, fall := o.time("inter", 2*time.Second), 3
+	if value, ok := o.Value("fall"); ok {
+		fall, _ = strconv.Atoi(value)
+	}
+	// The bounds, here and in time, keep absurd values from overflowing.
+	return inter + time.Duration(min(fall-1, 1000))*o.time("fastinter", inter)
+}
+
+// time reads a value that UnmarshalText has checked. Without a unit it is in milliseconds.
+func (o ServerOptions) time(name string, otherwise time.Duration) time.Duration {
+	value, ok := o.Value(name)
+	if !ok {
+		return otherwise
+	}
+	digits := strings.TrimRight(value, "usmhd")
+	unit := map[string]time.Duration{
+		"us": time.Microsecond, "": time.Millisecond, "ms": time.Millisecond, "s": time.Second, "m": time.Minute, "h": time.Hour, "d": 24 * time.Hour,
+	}[value[len(digits):]]
+	n, _ := strconv.ParseInt(digits, 10, 64)
+	return min(time.Duration(n), 1000*time.Hour/unit) * unit
+}
+
 // serverOptions returns what goes on the server's line: always a check, then
 // the service's options, then its own.
 func (s *Service) serverOptions(server *Server) ServerOptions {
-	all := ServerOptions{slices.Concat(s.Options.list, server.Options.list)}
+	all := s.Options.With(server.Options)
 	if s.ProxyProtocol != 0 {
 		all.list = slices.Insert(all.list, 0, serverOption{name: [...]string{1: "send-proxy", 2: "send-proxy-v2"}[s.ProxyProtocol]})
 	}

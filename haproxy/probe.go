@@ -97,6 +97,18 @@ func (p Probe) String() string {
 	return text
 }
 
+// Path returns what an HTTP check asks for, without its query; "" for any other check.
+func (p Probe) Path() string {
+	if p.IsZero() || p.words[0] != "httpchk" {
+		return ""
+	}
+	if len(p.words) == 1 {
+		return "/"
+	}
+	path, _, _ := strings.Cut(p.words[min(len(p.words)-1, 2)], "?")
+	return path
+}
+
 func (p Probe) directives() []string {
 	if p.IsZero() {
 		return nil

@@ -195,7 +195,7 @@ func (r *renderer) frontend(s *Service) {
 func (r *renderer) backend(s *Service) {
 	b := r.add(parser.Backends, s.Name)
 	b.set("balance", types.Balance{Algorithm: s.Balance.String()})
-	if s.Balance.hashes() {
+	if s.Balance.Sticky() {
 		// The default hash sends a retry back to the server that just failed.
 		b.set("hash-type", types.HashType{Method: "consistent"})
 	}

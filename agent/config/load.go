@@ -31,6 +31,8 @@ type File struct {
 	// Nodes holds the nodes that were asked for, in the order of the file.
 	Nodes    []*Node
 	Warnings Problems
+	// Lints are warnings about what suits OpenShift, and about nodes that disagree.
+	Lints Problems
 
 	places map[*Node]nodePlaces
 }
@@ -107,7 +109,11 @@ func Parse(path string, data []byte, options Options) (*File, error) {
 	if problems.anyError() {
 		return nil, problems
 	}
-	file.Warnings = problems
+	findings = nil
+	for _, m := range chosen {
+		findings = append(findings, m.lint(fleet)...)
+	}
+	file.Warnings, file.Lints = problems, newProblems(path, findings)
 	return file, nil
 }
 

@@ -39,7 +39,8 @@ func validateCommand(g *globals) *cobra.Command {
 		Use:   "validate FILE",
 		Short: "Check an LB file, and report all that is wrong with it",
 		Long: `Check an LB file, and report all that is wrong with it. It needs no agent.
-Where HAProxy is installed, that checks the rendered configuration too.`,
+Where HAProxy is installed, that checks the rendered configuration too. It also warns
+of settings that do not suit OpenShift, and of nodes that disagree.`,
 		Example: `  lbctl validate vars.yaml
   lbctl validate vars.yaml --node lb1 --strict -o json`,
 		Args: oneFile,
@@ -51,7 +52,7 @@ Where HAProxy is installed, that checks the rendered configuration too.`,
 			}
 			if file != nil {
 				result.Valid, result.Nodes = true, nodeNames(file)
-				result.Problems = append(result.Problems, file.Warnings...)
+				result.Problems = append(append(result.Problems, file.Warnings...), file.Lints...)
 			}
 			if file != nil && !skipHAProxy {
 				switch binary, err := haproxy.FindBinary(cmd.Context(), binaryPath); {
