@@ -31,24 +31,28 @@ func (o serverOption) String() string {
 
 // UnmarshalText checks every option, and joins the errors of those that are wrong.
 func (o *ServerOptions) UnmarshalText(text []byte) error {
-	words, err := splitWords(string(text))
-	if err != nil {
-		return err
+	options, err := SalvageServerOptions(string(text))
+	if err == nil {
+		*o = options
 	}
-	var (
-		list []serverOption
-		errs []error
-	)
+	return err
+}
+
+// SalvageServerOptions returns the options of text that are right, beside the errors of the others.
+func SalvageServerOptions(text string) (o ServerOptions, err error) {
+	words, err := splitWords(text)
+	if err != nil {
+		return o, err
+	}
+	var errs []error
 	for len(words) > 0 {
 		var option serverOption
-		option, words, err = takeOption(words)
-		list, errs = append(list, option), append(errs, err)
+		if option, words, err = takeOption(words); err == nil {
+			o.list = append(o.list, option)
+		}
+		errs = append(errs, err)
 	}
-	if err := errors.Join(errs...); err != nil {
-		return err
-	}
-	o.list = list
-	return nil
+	return o, errors.Join(errs...)
 }
 
 func takeOption(words []string) (option serverOption, rest []string, err error) {
@@ -125,22 +129,29 @@ func (o ServerOptions) DetectionTime() time.Duration {
 	if value, ok := o.Value("fall"); ok {
 		fall, _ = strconv.Atoi(value)
 	}
-	// The bounds, here and in time, keep absurd values from overflowing.
+	// The bounds, here and in ParseTime, keep absurd values from overflowing.
 	return inter + time.Duration(min(fall-1, 1000))*o.time("fastinter", inter)
 }
 
-// time reads a value that UnmarshalText has checked. Without a unit it is in milliseconds.
 func (o ServerOptions) time(name string, otherwise time.Duration) time.Duration {
-	value, ok := o.Value(name)
-	if !ok {
-		return otherwise
+	value, _ := o.Value(name)
+	if d, err := ParseTime(value); err == nil {
+		return d
+	}
+	return otherwise
+}
+
+// ParseTime reads a time as HAProxy does: without a unit, it is in milliseconds.
+func ParseTime(value string) (time.Duration, error) {
+	if !timePattern.MatchString(value) {
+		return 0, fmt.Errorf("%.20q is not a time", value)
 	}
 	digits := strings.TrimRight(value, "usmhd")
 	unit := map[string]time.Duration{
 		"us": time.Microsecond, "": time.Millisecond, "ms": time.Millisecond, "s": time.Second, "m": time.Minute, "h": time.Hour, "d": 24 * time.Hour,
 	}[value[len(digits):]]
 	n, _ := strconv.ParseInt(digits, 10, 64)
-	return min(time.Duration(n), 1000*time.Hour/unit) * unit
+	return min(time.Duration(n), 1000*time.Hour/unit) * unit, nil
 }
 
 // serverOptions returns what goes on the server's line: always a check, then

@@ -4,8 +4,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/routedlb/routedlb/agent/internal/yamlin"
 	"github.com/routedlb/routedlb/haproxy"
+	"github.com/routedlb/routedlb/internal/yamlin"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/routedlb/routedlb/agent/internal/yamlin"
 	"github.com/routedlb/routedlb/haproxy"
+	"github.com/routedlb/routedlb/internal/yamlin"
 )
 
 // scope words the findings about one part of a node.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/routedlb/routedlb/agent/internal/yamlin"
 	"github.com/routedlb/routedlb/haproxy"
+	"github.com/routedlb/routedlb/internal/yamlin"
 )
 
 // HAProxy returns what HAProxy should do on this node.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/routedlb/routedlb/agent/internal/yamlin"
+	"github.com/routedlb/routedlb/internal/yamlin"
 )
 
 // What OpenShift asks of its load balancer.

@@ -10,8 +10,8 @@ import (
 
 	"gopkg.in/yaml.v3"
 
-	"github.com/routedlb/routedlb/agent/internal/yamlin"
 	"github.com/routedlb/routedlb/internal/suggest"
+	"github.com/routedlb/routedlb/internal/yamlin"
 )
 
 // Options says which of a file's nodes are wanted. With neither Node nor

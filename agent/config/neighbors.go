@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/routedlb/routedlb/agent/internal/yamlin"
+	"github.com/routedlb/routedlb/internal/yamlin"
 )
 
 // maxPasswordLength is the kernel's limit on a TCP MD5 key.

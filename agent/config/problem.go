@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/routedlb/routedlb/agent/internal/yamlin"
+	"github.com/routedlb/routedlb/internal/yamlin"
 )
 
 // Problem is one error or warning. Its message gives the cause and the mend.

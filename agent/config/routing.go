@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/routedlb/routedlb/agent/internal/yamlin"
+	"github.com/routedlb/routedlb/internal/yamlin"
 )
 
 // BFD is a neighbour's BFD settings. In the file, true or false may stand for the whole.

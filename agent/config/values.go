@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/routedlb/routedlb/agent/internal/yamlin"
+	"github.com/routedlb/routedlb/internal/yamlin"
 )
 
 // Secret is text that prints and logs as a placeholder.

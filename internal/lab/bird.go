@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -35,7 +36,7 @@ func (r *Router) startBIRD() {
 		c.WriteString("  ipv6 { import all; export none; };\n")
 		fmt.Fprintf(&c, "  %s\n}\n", strings.Join(o.PeerLines, "\n  "))
 	}
-	text := c.String() + strings.Join(o.Lines, "\n") + "\n"
+	text := cmp.Or(o.Config, c.String()+strings.Join(o.Lines, "\n")+"\n")
 	file := r.lab.WriteFile(o.Host.Name+"/bird.conf", text)
 	r.daemons = append(r.daemons, o.Host.Start(nil, "bird", "-f", "-c", file, "-s", r.path("bird.sock")))
 }

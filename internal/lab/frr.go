@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -27,7 +28,7 @@ func (r *Router) startFRR() {
 			return err
 		})
 	}
-	_, err := r.vtysh("-f", r.lab.WriteFile(o.Host.Name+"/frr.conf", r.frrConfig()))
+	_, err := r.vtysh("-f", r.lab.WriteFile(o.Host.Name+"/frr.conf", cmp.Or(o.Config, r.frrConfig())))
 	r.lab.must(err)
 }
 

@@ -44,6 +44,8 @@ type RouterOptions struct {
 	Announce netip.Prefix
 	// PeerLines go into each neighbour's configuration. In FRR's, PEER stands for the neighbour.
 	PeerLines []string
+	// Config, unless empty, is the whole configuration, and the other options have no effect.
+	Config string
 	// Lines go at the end of the configuration.
 	Lines []string
 }

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/text/encoding/unicode/utf32"
 )
 
-// toUTF8 undoes what editors do to a file: wide encodings, byte order marks,
+// ToUTF8 undoes what editors do to a file: wide encodings, byte order marks,
 // foreign line ends, and a trailing Ctrl-Z or NUL padding.
-func toUTF8(data []byte) ([]byte, []Finding) {
+func ToUTF8(data []byte) ([]byte, []Finding) {
 	if wide := wideEncoding(data); wide != nil {
 		decoded, err := wide.NewDecoder().Bytes(data)
 		if err != nil {

@@ -27,7 +27,7 @@ func Parse(data []byte) (*yaml.Node, []Finding) {
 	if len(data) > MaxBytes {
 		return nil, []Finding{errorAt(start, "the file is larger than the limit of %d MiB; share lists with anchors, or use address ranges", MaxBytes>>20)}
 	}
-	data, findings := toUTF8(data)
+	data, findings := ToUTF8(data)
 	if findings != nil {
 		return nil, findings
 	}
