@@ -128,10 +128,7 @@ func (a *agent) supervise(first startingPoint, signals <-chan os.Signal) error {
 				a.Log.Info("stopping", "signal", signal)
 				return a.stop(stopApplier)
 			}
-			select {
-			case a.reloads <- reloadRequest{}:
-			default: // those that wait will read the same file
-			}
+			a.requestReload()
 		}
 	}
 }
@@ -151,6 +148,8 @@ func (a *agent) stop(stopApplier func()) error {
 	}
 	a.loop.close()
 	a.speaker.Close()
+	os.Remove(a.inForcePath())
+	os.Remove(a.handoverPath())
 	// HAProxy goes before the addresses, so that clients are told and do not hang.
 	err := errors.Join(a.proxy.Stop(context.Background(), grace), a.keeper.Remove())
 	a.Log.Info("stopped")

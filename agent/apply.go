@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -41,8 +42,7 @@ func (a *agent) start(ctx context.Context, p startingPoint) error {
 		p.file.node.Name == p.stored.node.Name && p.file.node.Routed() == p.stored.node.Routed()
 	switch {
 	case resume && a.apply(ctx, p.stored, false) == nil:
-		a.loop.do(func(in *intent) { in.speaking, in.ready = true, true })
-		a.conclude(ctx, p.file, a.apply(ctx, p.file, false))
+		a.requestReload()
 	case p.file != nil:
 		if p.problems = a.apply(ctx, p.file, false); p.problems == nil {
 			// Routes first: storing the file waits for the disk.
@@ -67,6 +67,7 @@ func (a *agent) start(ctx context.Context, p startingPoint) error {
 
 // conclude records what became of the file.
 func (a *agent) conclude(ctx context.Context, c *candidate, refusal config.Problems) {
+	a.forgetRemovedDrains(ctx, a.loop.snapshot().plan)
 	if refusal != nil {
 		for _, p := range refusal {
 			a.Log.Error("the file is refused; the last good config serves", "problem", p.String())
@@ -77,9 +78,11 @@ func (a *agent) conclude(ctx context.Context, c *candidate, refusal config.Probl
 	for _, p := range c.file.Warnings {
 		a.Log.Warn("the file draws a warning", "problem", p.String())
 	}
-	a.forgetRemovedDrains(ctx, c.plan)
 	var unsaved string
-	if err := a.saveState(func() error { return store.Write(a.lastGoodPath(), lastGoodVersion, c.source) }); err != nil {
+	if err := cmp.Or(
+		store.Write(a.inForcePath(), lastGoodVersion, c.source),
+		a.saveState(func() error { return store.Write(a.lastGoodPath(), lastGoodVersion, c.source) }),
+	); err != nil {
 		unsaved = err.Error()
 		a.Log.Error("cannot store the last good config", "error", err)
 	}
@@ -111,6 +114,9 @@ func (a *agent) switchTo(ctx context.Context, next *plan, force bool) error {
 		patience = 0
 	}
 	if err := errors.Join(checkPrivileges(next), a.proxy.Prepare(ctx, next.proxy, patience)); err != nil {
+		return err
+	}
+	if err := a.followRenames(ctx, now.plan, next); err != nil {
 		return err
 	}
 	a.loop.do(func(in *intent) { in.next = next })

@@ -7,6 +7,7 @@ import (
 
 	"github.com/routedlb/routedlb/agent/internal/vip"
 	"github.com/routedlb/routedlb/bgp"
+	"github.com/routedlb/routedlb/haproxy"
 	"github.com/routedlb/routedlb/health"
 )
 
@@ -50,10 +51,19 @@ func (s *snapshot) judge(before *snapshot) {
 		v := &s.vips[i]
 		v.Decision, v.flaps = health.Decide(facts), old.flaps
 		// What an operator asked for is no flap.
-		if old.advertised && !v.Advertise() && !facts.Drained && !facts.Leaving {
+		if old.advertised && !v.Advertise() && !facts.Drained && !facts.Leaving && !s.shortByDrain(i) {
 			v.flaps = s.plan.damping.Withdrawn(old.flaps, old.since, s.at)
 		}
 	}
+}
+
+// shortByDrain reports whether a service of the i-th VIP is unhealthy while it has a sound backend draining.
+func (s *snapshot) shortByDrain(i int) bool {
+	return slices.ContainsFunc(s.vips[i].Services, func(service health.Service) bool {
+		return !service.Healthy() && slices.ContainsFunc(s.proxy.Servers[service.Name], func(server haproxy.ServerState) bool {
+			return server.Status == haproxy.Draining
+		})
+	})
 }
 
 // nextChange is when time alone will change a decision, or zero.

@@ -57,13 +57,17 @@ func (a *agent) changeDrains(change func(*drains)) (warnings []string) {
 
 func (a *agent) drainNode(notice time.Duration) api.ChangeResult {
 	return api.ChangeResult{OK: true, Warnings: a.changeDrains(func(d *drains) {
-		if d.Node != nil {
-			return
-		}
 		if p := a.loop.snapshot().plan; p == nil || !p.node.Routed() {
 			notice = 0 // there is no router to warn
 		}
-		d.Node = &api.Drain{Since: time.Now(), WithdrawAt: time.Now().Add(notice)}
+		drain := &api.Drain{Since: time.Now(), WithdrawAt: time.Now().Add(notice)}
+		// A second drain can hasten the first, and never delays it.
+		if d.Node != nil && d.Node.WithdrawAt.Before(drain.WithdrawAt) {
+			return
+		} else if d.Node != nil {
+			drain.Since = d.Node.Since
+		}
+		d.Node = drain
 		a.Log.Info("draining the node", "notice", notice)
 	})}
 }
@@ -169,6 +173,28 @@ func (a *agent) setBackendDrain(ctx context.Context, path string, drain, force b
 	return result, nil
 }
 
+// followRenames extends the drains of a service that next lacks to those that are
+// new in it, where they have the same backend.
+func (a *agent) followRenames(ctx context.Context, now, next *plan) error {
+	a.drainingBackend.Lock()
+	defer a.drainingBackend.Unlock()
+	before := a.loop.snapshot().drains.Backends
+	list := slices.Clone(before)
+	for _, d := range before {
+		for i := 0; i < len(next.node.Services) && now != nil && !next.hasService(d.Service); i++ {
+			service := &next.node.Services[i]
+			if slices.ContainsFunc(service.Backends, func(b haproxy.Server) bool { return b.Address == d.Address }) && !now.hasService(service.Name) {
+				list = append(list, haproxy.Drain{Service: service.Name, Name: d.Name, Address: d.Address})
+			}
+		}
+	}
+	if len(list) == len(before) {
+		return nil
+	}
+	a.changeDrains(func(d *drains) { d.Backends = list })
+	return a.proxy.SetDrains(ctx, list)
+}
+
 // forgetRemovedDrains keeps a backend that comes back months later from arriving drained.
 func (a *agent) forgetRemovedDrains(ctx context.Context, p *plan) {
 	a.drainingBackend.Lock()
@@ -204,18 +230,14 @@ func (s *snapshot) countConnections(backendPath string) (api.Connections, error)
 		}
 		backend = s.plan.node.Services[i].Backends[j].Address
 	}
-	ports := map[uint16]bool{}
-	for i := range s.services {
-		ports[s.plan.node.Services[i].FrontendPort] = true
-	}
 	open, err := sockets.Connected()
 	for _, c := range open {
 		switch {
 		case c.Remote == backend:
 			count.ToBackend++
-		case ports[c.Local.Port()] && s.plan.has(c.Local.Addr()):
+		case s.ports[c.Local.Port()] && s.plan.has(c.Local.Addr()):
 			count.OnVIPs++
-		case ports[c.Local.Port()]:
+		case s.ports[c.Local.Port()]:
 			count.OnNodeAddresses++
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -49,7 +48,7 @@ func (a *agent) takeOver() {
 	if err := store.Read(a.handoverPath(), handoverVersion, &left); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		a.Log.Warn("cannot resume BFD", "error", err)
 	}
-	os.Remove(a.handoverPath())
+	// The file stays, for the next try if this start fails. What is in it expires by itself.
 	if a.proxy.Running() {
 		a.speaker.Resume(left.BFD)
 	}

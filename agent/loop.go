@@ -14,6 +14,8 @@ type intent struct {
 	plan *plan
 	// next takes the place of plan at the moment when HAProxy runs it.
 	next *plan
+	// ports holds the frontend ports of every plan so far, since old workers keep their connections.
+	ports map[uint16]bool
 	// withdrawing and releasing take away the routes, then the addresses, of the VIPs that next lacks.
 	withdrawing, releasing bool
 	// speaking is set once the first plan is wholly in force. No session opens
@@ -126,6 +128,7 @@ func (l *loop) reconcile(before *snapshot) *snapshot {
 	s := &snapshot{at: time.Now(), proxy: a.proxy.State(), kernel: a.keeper.State(), outdated: make(chan struct{})}
 	if in.next != nil && s.proxy.Config == in.next.proxy {
 		in.plan, in.next, in.withdrawing, in.releasing = in.next, nil, false, false
+		in.ports = in.plan.withPorts(in.ports)
 	}
 	if s.intent = *in; in.plan == nil {
 		return s

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"hash/fnv"
+	"maps"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -114,6 +115,19 @@ func (p *plan) routerID(machine *config.Machine) netip.Addr {
 func (p *plan) has(vip netip.Addr) bool {
 	_, ok := p.index[vip]
 	return ok
+}
+
+func (p *plan) hasService(name string) bool {
+	return slices.ContainsFunc(p.node.Services, func(s config.Service) bool { return s.Name == name })
+}
+
+// withPorts returns ports and the plan's frontend ports, in a new map.
+func (p *plan) withPorts(ports map[uint16]bool) map[uint16]bool {
+	all := maps.Collect(maps.All(ports))
+	for i := range p.node.Services {
+		all[p.node.Services[i].FrontendPort] = true
+	}
+	return all
 }
 
 func (p *plan) sameAs(other *plan) bool { return reflect.DeepEqual(p.node, other.node) }

@@ -20,6 +20,13 @@ type reloadRequest struct {
 	force bool
 }
 
+func (a *agent) requestReload() {
+	select {
+	case a.reloads <- reloadRequest{}:
+	default: // those that wait will read the same file
+	}
+}
+
 // serveReloads reads the file once for all the requests that are waiting.
 func (a *agent) serveReloads(ctx context.Context) {
 	var waiting []reloadRequest

@@ -69,10 +69,21 @@ func asProblems(err error) config.Problems {
 
 func (a *agent) lastGoodPath() string { return filepath.Join(a.StateDir, "last-good.json") }
 
+// inForcePath holds the same beside the running HAProxy. It is the newer of the
+// two when the state folder could not be written.
+func (a *agent) inForcePath() string { return filepath.Join(a.RunDir, "in-force.json") }
+
 // readLastGood returns nil if none is stored for this node.
 func (a *agent) readLastGood() *candidate {
+	if stored := a.readStored(a.inForcePath()); stored != nil {
+		return stored
+	}
+	return a.readStored(a.lastGoodPath())
+}
+
+func (a *agent) readStored(path string) *candidate {
 	var src source
-	err := store.Read(a.lastGoodPath(), lastGoodVersion, &src)
+	err := store.Read(path, lastGoodVersion, &src)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && a.Node != "" && src.Node != "" && src.Node != a.Node {
 		return nil
 	}

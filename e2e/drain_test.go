@@ -51,7 +51,9 @@ func TestDrainWaitsForConnectionsToTheNodeItself(t *testing.T) {
 	r := newRig(t)
 	a := r.serve(standard)
 	stream := r.Client.OpenStream(netip.AddrPortFrom(lb1, 6443))
-	a.Reload(standard + "    balance: first\n") // it now belongs to an old worker
+	a.Reload(edit(t, standard, "port: 6443", "port: 6444")) // it now belongs to an old worker, on a port that is gone
+	r.rack.LB.Start(nil, releaseBin+"/lbctl", "--run-dir", a.RunDir, "drain", "--notice", "1h")
+	a.Await("a first drain, which the next hastens", func(s *api.Status) bool { return s.Drain != nil })
 	result := a.Ctl("drain", "--notice", "0s", "--timeout", "300ms")
 	if contains(t, result.Stdout+result.Stderr, "waiting for 1 connection", "timed out"); result.Code != 1 || a.Status().Drain == nil {
 		t.Errorf("got %+v", result)
@@ -133,6 +135,8 @@ func TestBackendDrain(t *testing.T) {
 	}
 	contains(t, a.Ctl("backend", "drain", "api/m2x").Stderr, `no backend "m2x"`)
 
+	a.Reload(edit(t, standard, "name: api", "name: kube"))
+	spared()
 	a.Reload(edit(t, standard, "name: m0", "name: renamed"))
 	spared()
 	a.Ctl("restart")

@@ -164,6 +164,15 @@ func TestFlapDampingDelaysOnlyAdvertising(t *testing.T) {
 	}
 
 	a.Reload("flap_damping: {initial: 4s, max: 5s}" + config)
+	for range 2 {
+		a.Ctl("backend", "drain", "web/w0", "--force")
+		r.router.AwaitNextHops(ingressVIP)
+		a.Ctl("backend", "enable", "web/w0")
+		r.router.AwaitNextHops(ingressVIP, lb1)
+	}
+	if got := a.Status().VIPs[1]; got.Flaps != 0 {
+		t.Fatalf("a drain counts as a flap: %+v", got)
+	}
 	flap() // the first is free
 	r.router.AwaitNextHops(ingressVIP, lb1)
 	for _, hold := range []time.Duration{4 * time.Second, 5 * time.Second} {

@@ -63,13 +63,7 @@ func TestBurstOfReloadsCoalesces(t *testing.T) {
 	r := newRig(t)
 	a := r.serve(standard)
 	// With the master held, the first reload waits while the rest pile up.
-	worker := a.Status().HAProxy.PID
-	var master int
-	for _, pid := range r.rack.LB.PIDs("haproxy") {
-		if pid != worker {
-			master = pid
-		}
-	}
+	master := masterPID(a)
 	signalPID(t, master, syscall.SIGSTOP)
 	for i := range 20 {
 		a.WriteConfig(standard + fmt.Sprintf("    max_connections: %d\n", 100+i))

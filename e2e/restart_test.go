@@ -131,6 +131,7 @@ func TestAfterACrashWhatTheFileNoLongerNamesIsRemoved(t *testing.T) {
 			a.Kill()
 			if !stored {
 				os.RemoveAll(a.StateDir)
+				os.Remove(filepath.Join(a.RunDir, "in-force.json"))
 			}
 			a.WriteConfig(routed + apiService)
 			a.Start().Await("the new file", func(s *api.Status) bool { return s.Healthy && len(s.VIPs) == 1 })

@@ -161,7 +161,7 @@ func (s *Supervisor) awaitMaster(ctx context.Context, workerPID int) (masterRepo
 		if err == nil && slices.Contains(report.workers, workerPID) {
 			return report, nil
 		}
-		if !pause(ctx, 5*time.Millisecond) {
+		if !s.Running() || !pause(ctx, 5*time.Millisecond) {
 			return report, fmt.Errorf("HAProxy's master does not answer on %s; kill it, and the agent starts another", s.host.masterSocket())
 		}
 	}

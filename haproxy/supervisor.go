@@ -84,6 +84,7 @@ func (s *Supervisor) Prepare(ctx context.Context, c *Config, patience time.Durat
 	if err != nil {
 		return err
 	}
+	s.awaitRecovery(ctx)
 	if w := s.current(); w != nil && !w.runs(t) {
 		if err = s.vet(ctx, t, w); err == nil && patience > 0 {
 			err = s.prove(ctx, w, t, patience)
@@ -95,6 +96,23 @@ func (s *Supervisor) Prepare(ctx context.Context, c *Config, patience time.Durat
 	}
 	s.prepared.Store(t)
 	return nil
+}
+
+// awaitRecovery gives an HAProxy that was just lost the time to come back, so
+// that a change at that moment is not spared its proof. One that stays down may
+// need the change to come back at all.
+func (s *Supervisor) awaitRecovery(ctx context.Context) {
+	const firstChecks = 250 * time.Millisecond
+	for {
+		state := s.State()
+		patience := thawPatience + maxRestartDelay
+		if state.Serving {
+			patience = firstChecks
+		}
+		if state.Config == nil || state.Serving && state.Restarts == 0 || time.Since(state.Since) >= patience || !pause(ctx, 10*time.Millisecond) {
+			return
+		}
+	}
 }
 
 // Set starts, adopts or reloads HAProxy, and returns once c is in force. The
@@ -140,7 +158,11 @@ func (s *Supervisor) converge(ctx context.Context, t *target) error {
 	if w == nil {
 		return s.start(ctx, t)
 	}
-	return s.reload(ctx, w, t)
+	if err := s.reload(ctx, w, t); err == nil || s.Running() {
+		return err
+	}
+	s.log.Warn("HAProxy ended during a reload; starting it again")
+	return s.start(ctx, t)
 }
 
 // unitHoldsPorts recognises ports that are busy because systemd has just

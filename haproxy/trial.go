@@ -95,13 +95,14 @@ func (s *Supervisor) prove(ctx context.Context, running *worker, t *target, pati
 		}
 		t.proven = &estate{}
 		t.proven.add(trial.record, found.passing())
-		known, now := running.estate().with(t.proven), s.State()
+		known := running.estate().with(t.proven)
 		var refusals []error
 		var names []string
 		for _, service := range s.shortfall(t, known) {
 			servers, tried := found[service.Name]
 			unchecked := slices.ContainsFunc(servers, func(t tracked) bool { return t.check.code == notChecked })
-			if tried && serving(now, &service) {
+			// By how it stood before: HAProxy's being lost for a moment proves no backend.
+			if tried && serving(before, &service) {
 				refusals = append(refusals, unprovenError(&service, servers, patience))
 			} else if !unchecked || time.Since(start) > verdictPatience {
 				continue
@@ -111,7 +112,7 @@ func (s *Supervisor) prove(ctx context.Context, running *worker, t *target, pati
 		if len(names) == 0 || time.Since(start) > patience {
 			return errors.Join(refusals...)
 		}
-		if !slices.Equal(names, now.Proving) {
+		if !slices.Equal(names, s.State().Proving) {
 			s.update(func(state *State) { state.Proving = names })
 		}
 		if !pause(ctx, 5*time.Millisecond+time.Since(start)/50) {

@@ -12,8 +12,8 @@ import (
 	"github.com/routedlb/routedlb/internal/cli"
 )
 
-// restartTimeout outlasts a new agent's wait for the proof of new backends.
-const restartTimeout = time.Minute
+// sessionPatience is how long a new agent that has its file in force gets to win back its sessions.
+const sessionPatience = 30 * time.Second
 
 type restartReport struct {
 	api.ChangeResult
@@ -55,7 +55,7 @@ func (g *globals) restart(ctx context.Context, force bool) (r restartReport, err
 	if err != nil {
 		return r, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, restartTimeout)
+	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
 	result, err := g.client().Restart(ctx, force)
 	if err != nil {
@@ -65,10 +65,14 @@ func (g *globals) restart(ctx context.Context, force bool) (r restartReport, err
 	if printWarnings(result.Warnings); !result.OK {
 		return r, errors.New("not restarted; add --force to do it anyway")
 	}
+	deadline := time.Now().Add(sessionPatience)
 	for pending := "the old agent has not handed over"; ; time.Sleep(20 * time.Millisecond) {
 		now, err := g.awaitReady(ctx)
 		switch {
-		case ctx.Err() != nil:
+		case err == nil && now.Config.Applying:
+			pending, deadline = "the file is not in force yet", time.Now().Add(sessionPatience)
+			continue
+		case ctx.Err() != nil || err == nil && time.Now().After(deadline):
 			return r, errors.New("timed out: " + pending)
 		case err != nil:
 			return r, fmt.Errorf("the new agent did not come up, and its log says why: %w", err)
@@ -88,9 +92,6 @@ func (g *globals) restart(ctx context.Context, force bool) (r restartReport, err
 
 // stillMissing names something that the old agent had and the new one lacks.
 func stillMissing(before, now *api.Status) string {
-	if now.Config.Applying {
-		return "the file is not in force yet"
-	}
 	for _, old := range before.Neighbors {
 		for _, n := range now.Neighbors {
 			if n.Name == old.Name && old.State == "established" && n.State != old.State {
