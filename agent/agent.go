@@ -46,6 +46,7 @@ type agent struct {
 	keeper  *vip.Keeper
 	speaker *bgp.Speaker
 	started time.Time
+	history history
 
 	reloads chan reloadRequest
 	// forcePending means that a forced request is among reloads.
@@ -71,6 +72,7 @@ func Run(options Options, signals <-chan os.Signal) error {
 	}
 	defer unlock()
 	a := &agent{Options: options, reloads: make(chan reloadRequest, 64), restarts: notify.NewSignal(), started: time.Now()}
+	a.Log = slog.New(historyHandler{Handler: options.Log.Handler(), history: &a.history})
 	first := a.readAtStart()
 	if first.file == nil && first.stored == nil {
 		return first.problems

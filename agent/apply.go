@@ -99,21 +99,32 @@ func (a *agent) apply(ctx context.Context, c *candidate, force bool) config.Prob
 		a.loop.do(func(in *intent) { in.next, in.withdrawing, in.releasing = nil, false, false })
 		return c.file.Locate(c.node, err)
 	}
-	a.loop.do(func(in *intent) { in.config.LoadedAt, in.config.Warnings = c.source.LoadedAt, c.file.Warnings })
+	a.loop.do(func(in *intent) {
+		in.config.LoadedAt, in.config.Warnings = c.source.LoadedAt, c.file.Warnings
+		in.inForce, in.replaced = c, in.inForce
+	})
 	return nil
+}
+
+// checkSwitch finds what stands in next's way, apart from HAProxy. now may be nil.
+func checkSwitch(now, next *plan) error {
+	if now != nil && now.node.Routed() != next.node.Routed() {
+		return errors.New("a reload cannot add the first of bgp_neighbors or remove the last, " +
+			"since that changes how VIPs answer ARP; stop the agent and start it again")
+	}
+	return checkPrivileges(next)
 }
 
 func (a *agent) switchTo(ctx context.Context, next *plan, force bool) error {
 	now := a.loop.snapshot()
-	if now.plan != nil && now.plan.node.Routed() != next.node.Routed() {
-		return errors.New("a reload cannot add the first of bgp_neighbors or remove the last, " +
-			"since that changes how VIPs answer ARP; stop the agent and start it again")
+	if err := checkSwitch(now.plan, next); err != nil {
+		return err
 	}
 	patience := next.node.ProofTimeout
 	if force {
 		patience = 0
 	}
-	if err := errors.Join(checkPrivileges(next), a.proxy.Prepare(ctx, next.proxy, patience)); err != nil {
+	if err := a.proxy.Prepare(ctx, next.proxy, patience); err != nil {
 		return err
 	}
 	if err := a.followRenames(ctx, now.plan, next); err != nil {

@@ -1,31 +1,45 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
+	"io"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/routedlb/routedlb/agent/api"
+	"github.com/routedlb/routedlb/internal/yamlin"
 )
 
 // controlRoutes adds what changes the agent. They are served only on the unix socket.
 func (a *agent) controlRoutes() http.Handler {
-	mux := a.readOnlyRoutes()
+	mux := a.readOnlyRoutes(a.localStatus)
 	forced := func(r *http.Request) bool { return r.FormValue("force") == "true" }
 	handle(mux, "POST /v1/reload", func(r *http.Request) (api.ReloadResult, error) {
-		answer := make(chan api.ReloadResult, 1)
-		select {
-		case a.reloads <- reloadRequest{answer: answer, force: forced(r)}:
-			a.forcePending.CompareAndSwap(false, forced(r))
-		case <-r.Context().Done():
+		return a.awaitReload(r.Context(), reloadRequest{force: forced(r)})
+	})
+	handle(mux, "POST /v1/rollback", func(r *http.Request) (api.ReloadResult, error) {
+		s := a.loop.snapshot()
+		request := reloadRequest{instead: s.inForce}
+		if r.FormValue("undo") == "true" {
+			request.instead = s.replaced
 		}
-		select {
-		case result := <-answer:
-			return result, nil
-		case <-a.loop.life.Done():
-		case <-r.Context().Done():
+		if request.instead == nil {
+			return api.ReloadResult{}, errors.New("the agent has no earlier config; mend the file, and run `lbctl reload`")
 		}
-		return api.ReloadResult{}, errors.New("the agent stopped before it reloaded; see `lbctl status`")
+		return a.awaitReload(r.Context(), request)
+	})
+	handle(mux, "POST /v1/diff", func(r *http.Request) (api.Diff, error) {
+		text, err := io.ReadAll(io.LimitReader(r.Body, yamlin.MaxBytes+1))
+		if err != nil {
+			return api.Diff{}, err
+		}
+		return a.diff(r.Context(), r.URL.Query().Get("name"), text), nil
+	})
+	handle(mux, "GET /v1/events", func(r *http.Request) (api.Events, error) {
+		after, err := strconv.Atoi(cmp.Or(r.FormValue("after"), "0"))
+		return api.Events{StartedAt: a.started, Events: a.history.after(after)}, err
 	})
 	handle(mux, "POST /v1/restart", func(r *http.Request) (api.ChangeResult, error) {
 		result, err := a.checkRestart(r.Context(), forced(r))

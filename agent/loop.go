@@ -12,6 +12,8 @@ import (
 // intent is what the agent has been asked to do. Only the loop touches it.
 type intent struct {
 	plan *plan
+	// inForce is where plan came from, and replaced the one before it.
+	inForce, replaced *candidate
 	// next takes the place of plan at the moment when HAProxy runs it.
 	next *plan
 	// ports holds the frontend ports of every plan so far, since old workers keep their connections.

@@ -3,6 +3,7 @@ package agent
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"slices"
@@ -18,6 +19,8 @@ type reloadRequest struct {
 	answer chan<- api.ReloadResult
 	// force switches to new backends without waiting for their proof.
 	force bool
+	// instead, unless nil, is put in force in place of the file.
+	instead *candidate
 }
 
 func (a *agent) requestReload() {
@@ -25,6 +28,23 @@ func (a *agent) requestReload() {
 	case a.reloads <- reloadRequest{}:
 	default: // those that wait will read the same file
 	}
+}
+
+func (a *agent) awaitReload(ctx context.Context, request reloadRequest) (api.ReloadResult, error) {
+	answer := make(chan api.ReloadResult, 1)
+	request.answer = answer
+	select {
+	case a.reloads <- request:
+		a.forcePending.CompareAndSwap(false, request.force)
+	case <-ctx.Done():
+	}
+	select {
+	case result := <-answer:
+		return result, nil
+	case <-a.loop.life.Done():
+	case <-ctx.Done():
+	}
+	return api.ReloadResult{}, errors.New("the agent stopped before it reloaded; see `lbctl status`")
 }
 
 // serveReloads reads the file once for all the requests that are waiting.
@@ -41,7 +61,9 @@ func (a *agent) serveReloads(ctx context.Context) {
 		for len(a.reloads) > 0 {
 			waiting = append(waiting, <-a.reloads)
 		}
-		result, done := a.reload(ctx, slices.ContainsFunc(waiting, func(r reloadRequest) bool { return r.force }))
+		joined := reloadRequest{instead: waiting[len(waiting)-1].instead}
+		joined.force = slices.ContainsFunc(waiting, func(r reloadRequest) bool { return r.force })
+		result, done := a.reload(ctx, joined)
 		if !done {
 			continue
 		}
@@ -56,12 +78,15 @@ func (a *agent) serveReloads(ctx context.Context) {
 }
 
 // reload reports false if it gave way to a newer request, or to the agent's end.
-func (a *agent) reload(ctx context.Context, force bool) (api.ReloadResult, bool) {
+func (a *agent) reload(ctx context.Context, request reloadRequest) (api.ReloadResult, bool) {
 	before := a.loop.snapshot()
-	c, problems := a.reread(before.plan)
+	c, problems := request.instead, config.Problems(nil)
+	if c == nil {
+		c, problems = a.reread(before.plan)
+	}
 	if c != nil {
 		attempt, stop := a.yieldToNewer(ctx, c)
-		problems = a.apply(attempt, c, force)
+		problems = a.apply(attempt, c, request.force)
 		gaveWay := attempt.Err() != nil
 		if stop(); gaveWay && problems != nil {
 			return api.ReloadResult{}, false

@@ -49,7 +49,7 @@ func (a *agent) serve() (closeAll func(), err error) {
 		if err != nil {
 			return nil, err
 		}
-		start(port, a.readOnlyRoutes(), 30*time.Second)
+		start(port, a.readOnlyRoutes(a.status), 30*time.Second)
 	}
 	socket, err := listenControl(api.SocketPath(a.RunDir))
 	if err != nil {
@@ -110,10 +110,10 @@ func (l offVIPListener) Accept() (net.Conn, error) {
 	}
 }
 
-func (a *agent) readOnlyRoutes() *http.ServeMux {
+func (a *agent) readOnlyRoutes(status func() *api.Status) *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", metrics.Handler(a.status))
-	mux.HandleFunc("GET /v1/status", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, a.status()) })
+	mux.HandleFunc("GET /v1/status", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, status()) })
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		writeProbe(w, a.loop.responds(2*time.Second), "the reconcile loop does not respond")
 	})

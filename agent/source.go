@@ -38,6 +38,11 @@ func (a *agent) readFile(node string) (*candidate, config.Problems) {
 	if err != nil {
 		return nil, asProblems(err)
 	}
+	return a.parseText(text, node)
+}
+
+// parseText loads text as if it stood in the agent's file.
+func (a *agent) parseText(text []byte, node string) (*candidate, config.Problems) {
 	src := &source{Path: a.ConfigPath, Node: node, Text: text, PasswordFiles: map[string][]byte{}, LoadedAt: time.Now()}
 	return src.parse(func(path string) ([]byte, error) {
 		f, err := os.Open(path)

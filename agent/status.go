@@ -1,12 +1,18 @@
 package agent
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
+	"net"
+	"net/netip"
 	"os"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/routedlb/routedlb/agent/api"
+	"github.com/routedlb/routedlb/agent/config"
 	"github.com/routedlb/routedlb/agent/internal/vip"
 	"github.com/routedlb/routedlb/bgp"
 	"github.com/routedlb/routedlb/internal/version"
@@ -15,8 +21,26 @@ import (
 func (s *snapshot) isReady() bool { return s.ready && s.proxy.Serving && !s.stopping }
 
 func (a *agent) status() *api.Status {
-	status := a.loop.snapshot().status()
+	s := a.loop.snapshot()
+	status := s.status()
 	status.StartedAt, status.HAProxy.OldWorkers = a.started, a.proxy.OldWorkers()
+	if s.plan != nil {
+		_, port, _ := net.SplitHostPort(a.MetricsListen)
+		number, _ := strconv.ParseUint(cmp.Or(port, "9179"), 10, 16)
+		for _, m := range s.plan.file.Fleet {
+			status.Fleet = append(status.Fleet, api.Member{Name: m.Name, Endpoint: netip.AddrPortFrom(m.Address, uint16(number))})
+		}
+	}
+	return status
+}
+
+// localStatus also reads the file, which the open port is not allowed to make us do.
+func (a *agent) localStatus() *api.Status {
+	status := a.status()
+	if current := a.loop.snapshot().inForce; current != nil {
+		text, _ := config.Read(a.ConfigPath)
+		status.Config.Edited = !bytes.Equal(text, current.source.Text)
+	}
 	return status
 }
 

@@ -78,6 +78,9 @@ func prepareSocket(fd int, s settings) error {
 	return nil
 }
 
+// Both drop our packets in silence, so only the router can tell.
+const tellMD5FromFirewall = "; `nstat -az | grep MD5` on a Linux router counts up if it is the password"
+
 func explainDial(err error, s settings) error {
 	timedOut := errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)
 	switch {
@@ -102,9 +105,9 @@ func explainDial(err error, s settings) error {
 	case s.TTLSecurity:
 		return errors.New("no answer on port 179: likely TTL security is off at the router, an MD5 password mismatch, or a firewall that drops the port")
 	case s.Password != "":
-		return errors.New("no answer on port 179: likely an MD5 password mismatch, or a firewall that drops the port; compare the passwords")
+		return errors.New("no answer on port 179: likely an MD5 password mismatch, or a firewall that drops the port" + tellMD5FromFirewall)
 	}
-	return errors.New("no answer on port 179: likely the router expects an MD5 password, or a firewall drops the port")
+	return errors.New("no answer on port 179: likely the router expects an MD5 password, or a firewall drops the port" + tellMD5FromFirewall)
 }
 
 // locate reports whether addr is on a local link, and if so whether its MAC address is known.

@@ -2,6 +2,7 @@ package haproxy
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -38,8 +39,8 @@ func (t *target) loadTime() time.Duration {
 
 // vet finds what would make t fail, without touching what runs.
 func (s *Supervisor) vet(ctx context.Context, t *target, running *worker) error {
-	// A recovery may be vetting at the same time.
-	candidate := s.host.configFile() + "." + t.record.Fingerprint
+	// A recovery or a forecast may be vetting at the same time.
+	candidate := s.host.configFile() + "." + rand.Text()
 	defer os.Remove(candidate)
 	bound := &record{}
 	if running != nil {

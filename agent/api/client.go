@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -86,8 +87,24 @@ func (c *Client) BackendConnections(ctx context.Context, backend string) (*Conne
 	return call[Connections](ctx, c, http.MethodGet, "/v1/connections?backend="+url.QueryEscape(backend))
 }
 
-func call[T any](ctx context.Context, c *Client, method, path string) (*T, error) {
-	request, err := http.NewRequestWithContext(ctx, method, "http://lbagent"+path, nil)
+// Diff judges text as if it were the agent's file. name stands for it in messages.
+func (c *Client) Diff(ctx context.Context, name string, text []byte) (*Diff, error) {
+	return call[Diff](ctx, c, http.MethodPost, "/v1/diff?name="+url.QueryEscape(name), text...)
+}
+
+// RollBack forgets a refusal of the file. With undo, it first returns to the
+// config that was in force before the last reload.
+func (c *Client) RollBack(ctx context.Context, undo bool) (*ReloadResult, error) {
+	return call[ReloadResult](ctx, c, http.MethodPost, fmt.Sprint("/v1/rollback?undo=", undo))
+}
+
+// Events returns those after the one with that sequence number.
+func (c *Client) Events(ctx context.Context, after int) (*Events, error) {
+	return call[Events](ctx, c, http.MethodGet, fmt.Sprint("/v1/events?after=", after))
+}
+
+func call[T any](ctx context.Context, c *Client, method, path string, body ...byte) (*T, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://lbagent"+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}

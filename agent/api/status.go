@@ -25,6 +25,8 @@ type Status struct {
 	VIPs      []VIP      `json:"vips"`
 	Services  []Service  `json:"services"`
 	Neighbors []Neighbor `json:"neighbors"`
+	// Fleet is absent for a single-node file.
+	Fleet []Member `json:"fleet,omitempty"`
 	// Drain is absent unless the node is drained.
 	Drain *Drain `json:"drain,omitempty"`
 	// DrainedBackends holds each as SERVICE/NAME.
@@ -47,6 +49,8 @@ type Config struct {
 	LastGood bool            `json:"last_good"`
 	Errors   config.Problems `json:"errors,omitempty"`
 	Warnings config.Problems `json:"warnings,omitempty"`
+	// Edited means that the file is not the one in force. It is known only on the control socket.
+	Edited bool `json:"edited,omitempty"`
 	// Applying means that a file is being put in force, and Proving names the
 	// services whose new backends that is waiting for.
 	Applying bool     `json:"applying"`

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/netip"
 	"os"
 	"slices"
 
@@ -29,12 +30,20 @@ type Options struct {
 type File struct {
 	Path string
 	// Nodes holds the nodes that were asked for, in the order of the file.
-	Nodes    []*Node
+	Nodes []*Node
+	// Fleet names every node of a fleet file, asked for or not.
+	Fleet    []Member
 	Warnings Problems
 	// Lints are warnings about what suits OpenShift, and about nodes that disagree.
 	Lints Problems
 
 	places map[*Node]nodePlaces
+}
+
+// Member is a node of the fleet. Its Address is not valid if the file gives none.
+type Member struct {
+	Name    string
+	Address netip.Addr
 }
 
 const (
@@ -97,6 +106,11 @@ func Parse(path string, data []byte, options Options) (*File, error) {
 		options.Machine = nil
 	}
 	file := &File{Path: path, places: map[*Node]nodePlaces{}}
+	for _, m := range fleet {
+		if m.node.Name != "" {
+			file.Fleet = append(file.Fleet, Member{m.node.Name, m.node.Address})
+		}
+	}
 	known := surveyFleet(fleet, chosen, options.Machine)
 	for _, m := range chosen {
 		m.check(known)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"time"
 
@@ -25,31 +26,62 @@ func (g *globals) status(ctx context.Context) (*api.Status, error) {
 	return within(ctx, g.client().Status)
 }
 
+type statusOptions struct{ backends, fleet, watch bool }
+
 func statusCommand(g *globals) *cobra.Command {
-	var backends bool
+	var o statusOptions
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show whether this node is serving, and if not, why",
 		Long: `Show whether this node is serving, and if not, why.
 
 It exits 0 when the file is in force, HAProxy is serving, every BGP session is
-established and every VIP is advertised.`,
+established and every VIP is advertised; with --fleet, when that holds on all nodes.`,
 		Example: `  lbctl status
-  lbctl status --backends
+  lbctl status --fleet --watch
   lbctl status -o json | jq '.vips[] | select(.advertised | not)'`,
 		Args: cobra.NoArgs,
 		RunE: cli.Run(func(cmd *cobra.Command, _ []string) error {
-			status, err := g.status(cmd.Context())
-			if err != nil {
-				return err
+			for ; ; time.Sleep(time.Second) {
+				healthy, err := g.showStatus(cmd.Context(), o)
+				if !o.watch {
+					return verdict(healthy, err)
+				} else if err != nil {
+					fmt.Fprintln(os.Stderr, cli.Printable(err.Error()))
+				}
 			}
-			if g.json() {
-				return verdict(status.Healthy, printJSON(status))
-			}
-			_, err = os.Stdout.WriteString(report.Status(status, backends, report.StyleFor(os.Stdout), time.Now()))
-			return verdict(status.Healthy, err)
 		}),
 	}
-	cmd.Flags().BoolVar(&backends, "backends", false, "list every backend")
+	cmd.Flags().BoolVar(&o.backends, "backends", false, "list every backend")
+	cmd.Flags().BoolVar(&o.fleet, "fleet", false, "show all nodes of the file side by side")
+	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "show it again every second")
+	cmd.MarkFlagsMutuallyExclusive("backends", "fleet")
 	return cmd
+}
+
+func (g *globals) showStatus(ctx context.Context, o statusOptions) (healthy bool, err error) {
+	style := report.StyleFor(os.Stdout)
+	status, err := g.status(ctx)
+	var fleet *api.Fleet
+	if err == nil && o.fleet {
+		fleet = api.AskFleet(ctx, status)
+	}
+	if o.watch && style.Width > 0 && !g.json() {
+		fmt.Print("\x1b[H\x1b[2J")
+	} else if o.watch && !g.json() {
+		defer fmt.Println()
+	}
+	switch {
+	case err != nil:
+		return false, err
+	case o.fleet && g.json():
+		return fleet.Healthy, printJSON(fleet)
+	case o.fleet:
+		_, err = os.Stdout.WriteString(report.Fleet(fleet, style))
+		return fleet.Healthy, err
+	case g.json():
+		return status.Healthy, printJSON(status)
+	}
+	_, err = os.Stdout.WriteString(report.Status(status, o.backends, style, time.Now()))
+	return status.Healthy, err
 }

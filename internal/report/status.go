@@ -56,9 +56,7 @@ func (v statusView) headline() string {
 
 func (v statusView) problems() string {
 	var out strings.Builder
-	line := func(mark, text string) {
-		out.WriteString(v.style.paint(cell{mark, bad}) + v.style.wrap(cli.Printable(text), len(mark)) + "\n")
-	}
+	line := func(mark, text string) { out.WriteString(v.style.marked(mark, text)) }
 	for _, p := range v.Problems {
 		// The headline says as much.
 		if !strings.HasSuffix(p, "VIPs are not advertised") {
@@ -79,15 +77,19 @@ func (v statusView) problems() string {
 func (v statusView) vipTable() string {
 	var rows [][]cell
 	for _, vip := range v.VIPs {
-		route := cell{"withdrawn", bad}
-		if vip.Advertised {
-			route = cell{"advertised", good}
-		} else if vip.Cause == string(health.Damped) {
-			route.text = "damped"
-		}
-		rows = append(rows, []cell{text("%s", vip.Address), route, text("%s", age(vip.Since, v.now)), text("%s", v.why(vip))})
+		rows = append(rows, []cell{text("%s", vip.Address), routeCell(vip), text("%s", age(vip.Since, v.now)), text("%s", v.why(vip))})
 	}
 	return v.style.table("VIP ROUTE FOR WHY", rows)
+}
+
+func routeCell(vip api.VIP) cell {
+	switch {
+	case vip.Advertised:
+		return cell{"advertised", good}
+	case vip.Cause == string(health.Damped):
+		return cell{"damped", bad}
+	}
+	return cell{"withdrawn", bad}
 }
 
 // why shortens a reason that is about services to fit a row.
@@ -180,6 +182,7 @@ func (v statusView) notes() string {
 	for _, vip := range v.VIPs {
 		note(vip.Flaps > 0, "flap damping holds %s against %s", Count(vip.Flaps, "withdrawal"), vip.Address)
 	}
+	note(v.Config.Edited && !v.Config.LastGood && !v.Config.Applying, "%s", editedNote)
 	note(v.Config.Proving != nil, "a reload is waiting for the new backends of %s", strings.Join(v.Config.Proving, ", "))
 	note(v.DrainedBackends != nil, "drained backends: %s", strings.Join(v.DrainedBackends, " "))
 	note(v.HAProxy.OldWorkers > 0, "%s still finishing connections", Count(v.HAProxy.OldWorkers, "old HAProxy worker"))
