@@ -4,16 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strconv"
 
 	"github.com/gofrs/flock"
 	"golang.org/x/sys/unix"
-
-	"github.com/routedlb/routedlb/agent/config"
 )
 
 // maxRunDirLength leaves room in a socket's address for HAProxy's longest name.
@@ -55,17 +51,4 @@ func checkPrivileges(p *plan) error {
 		return errors.New("missing privileges: putting VIPs on lo needs CAP_NET_ADMIN; run as root, or grant that capability")
 	}
 	return nil
-}
-
-// inspectMachine returns what it can find out; an empty answer only makes --node necessary.
-func inspectMachine() *config.Machine {
-	machine := &config.Machine{}
-	machine.Hostname, _ = os.Hostname()
-	addresses, _ := net.InterfaceAddrs()
-	for _, a := range addresses {
-		if p, err := netip.ParsePrefix(a.String()); err == nil && p.Addr().IsGlobalUnicast() {
-			machine.Addresses = append(machine.Addresses, p)
-		}
-	}
-	return machine
 }

@@ -56,7 +56,7 @@ func (a *agent) parseText(text []byte, node string) (*candidate, config.Problems
 }
 
 func (s *source) parse(readFile func(string) ([]byte, error)) (*candidate, config.Problems) {
-	machine := inspectMachine()
+	machine := config.ThisMachine()
 	file, err := config.Parse(s.Path, s.Text, config.Options{Node: s.Node, Machine: machine, ReadFile: readFile})
 	if err != nil {
 		return nil, asProblems(err)

@@ -30,7 +30,7 @@ func decode(t *testing.T, text string) (value map[string]any) {
 func TestHelpVersionAndUsage(t *testing.T) {
 	t.Parallel()
 	for _, command := range []string{"lbagent", "lbctl", "lbctl status", "lbctl validate", "lbctl render", "lbctl reload",
-		"lbctl diff", "lbctl apply", "lbctl explain", "lbctl events", "lbctl import", "lbctl router-config", "lbctl restart", "lbctl drain", "lbctl undrain", "lbctl backend drain", "lbctl backend enable"} {
+		"lbctl doctor", "lbctl diff", "lbctl apply", "lbctl explain", "lbctl events", "lbctl import", "lbctl router-config", "lbctl restart", "lbctl drain", "lbctl undrain", "lbctl backend drain", "lbctl backend enable"} {
 		words := strings.Fields(command)
 		words[0] = filepath.Join(releaseBin, words[0])
 		help := lab.Execute(t, append(words, "--help")...)

@@ -32,7 +32,7 @@ func TestGeneratedRouterConfigCarriesTheFleet(t *testing.T) {
 				r.router.AwaitNextHops(apiVIP, lb1, lb2, lb3)
 				r.router.AwaitNextHops(ingressVIP, lb1, lb2, lb3)
 				r.router.AwaitNextHops(vip6, l.Racks[0].IPv6(2), l.Racks[1].IPv6(2), l.Racks[2].IPv6(2))
-				reachesThroughAll(t, l.Client, openShiftURLs[0], 3)
+				reachesThroughAll(t, l.Client, openShiftURLs[0])
 				for _, a := range agents {
 					r.awaitBFD(a)
 				}

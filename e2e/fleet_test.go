@@ -34,10 +34,10 @@ func startFleet(l *lab.Lab, config string) (agents []*lab.Agent) {
 	return agents
 }
 
-func reachesThroughAll(t *testing.T, from *lab.Host, url string, lbs int) {
+func reachesThroughAll(t *testing.T, from *lab.Host, url string) {
 	t.Helper()
 	through := map[netip.Addr]bool{}
-	for i := 0; len(through) < lbs; i++ {
+	for i := 0; len(through) < 3; i++ {
 		if i == 200 {
 			t.Fatalf("%s was reached only through %v", url, through)
 		}
@@ -58,7 +58,7 @@ func TestPublishedFleetFile(t *testing.T) {
 		router.AwaitNextHops(apiVIP, lb1, lb2, lb3)
 		router.AwaitNextHops(ingressVIP, lb1, lb2, lb3)
 		for _, url := range openShiftURLs {
-			reachesThroughAll(t, l.Client, url, 3)
+			reachesThroughAll(t, l.Client, url)
 		}
 		refused(t, l.Client, "https://192.168.100.250:22623/")
 	})
@@ -86,9 +86,9 @@ func TestExampleFleetFile(t *testing.T) {
 		router.AwaitNextHops(apiVIP, lb1, lb2, lb3)
 		router.AwaitNextHops(ingressVIP, lb1, lb2, lb3)
 		for _, url := range openShiftURLs {
-			reachesThroughAll(t, l.Racks[0].Nodes, url, 3)
+			reachesThroughAll(t, l.Racks[0].Nodes, url)
 		}
-		reachesThroughAll(t, l.Client, openShiftURLs[0], 3)
+		reachesThroughAll(t, l.Client, openShiftURLs[0])
 		refused(t, l.Client, openShiftURLs[1])
 	})
 }

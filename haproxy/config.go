@@ -173,6 +173,15 @@ func (c *Config) listeners(h Host) []listener {
 	return all
 }
 
+// Listeners returns the addresses that HAProxy binds for c on this machine.
+func (c *Config) Listeners() []netip.AddrPort {
+	var addresses []netip.AddrPort
+	for _, l := range c.listeners(inspectHost("", false)) {
+		addresses = append(addresses, l.address)
+	}
+	return addresses
+}
+
 func (c *Config) serverCount() int {
 	n := 0
 	for i := range c.Services {

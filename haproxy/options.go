@@ -151,7 +151,7 @@ func ParseTime(value string) (time.Duration, error) {
 		"us": time.Microsecond, "": time.Millisecond, "ms": time.Millisecond, "s": time.Second, "m": time.Minute, "h": time.Hour, "d": 24 * time.Hour,
 	}[value[len(digits):]]
 	n, _ := strconv.ParseInt(digits, 10, 64)
-	return min(time.Duration(n), 1000*time.Hour/unit) * unit, nil
+	return time.Duration(min(n, int64(1000*time.Hour/unit))) * unit, nil
 }
 
 // serverOptions returns what goes on the server's line: always a check, then

@@ -2,7 +2,9 @@ package config
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -71,4 +73,17 @@ func (m *Machine) has(addr netip.Addr) bool {
 
 func (m *Machine) near(addr netip.Addr) bool {
 	return slices.ContainsFunc(m.Addresses, func(p netip.Prefix) bool { return p.Contains(addr) })
+}
+
+// ThisMachine returns what it can find out; an empty answer only makes --node necessary.
+func ThisMachine() *Machine {
+	machine := &Machine{}
+	machine.Hostname, _ = os.Hostname()
+	addresses, _ := net.InterfaceAddrs()
+	for _, a := range addresses {
+		if p, err := netip.ParsePrefix(a.String()); err == nil && p.Addr().IsGlobalUnicast() {
+			machine.Addresses = append(machine.Addresses, p)
+		}
+	}
+	return machine
 }

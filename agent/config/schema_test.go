@@ -57,7 +57,7 @@ func (b *schemaBuilder) describe(owner, key string) string {
 
 var boolean = object{"anyOf": []any{
 	object{"type": "boolean"}, object{"enum": []any{0, 1}},
-	object{"type": "string", "pattern": "^([Tt]rue|TRUE|[Ff]alse|FALSE|[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF)$"},
+	object{"type": "string", "pattern": "^([Tt]rue|TRUE|false|False|FALSE|[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF)$"},
 }}
 
 func (b *schemaBuilder) of(t reflect.Type, tag reflect.StructTag) object {

@@ -46,7 +46,7 @@ It exits 0 for success or healthy, 1 for failure or unhealthy, 2 for wrong usage
 	}
 	root.PersistentFlags().StringVar(&g.runDir, "run-dir", api.DefaultRunDir, "the agent's run `folder`")
 	root.PersistentFlags().VarP(&g.output, "output", "o", "the form of the report")
-	root.AddCommand(statusCommand(g), explainCommand(g), eventsCommand(g), diffCommand(g), applyCommand(g),
+	root.AddCommand(statusCommand(g), explainCommand(g), eventsCommand(g), doctorCommand(g), diffCommand(g), applyCommand(g),
 		reloadCommand(g), restartCommand(g), drainCommand(g), undrainCommand(g), backendCommand(g),
 		validateCommand(g), renderCommand(g), routerConfigCommand(g), importCommand(g))
 	os.Exit(cli.Execute(root))

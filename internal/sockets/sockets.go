@@ -68,6 +68,12 @@ func ExplainBind(port uint16, err error) error {
 	return fmt.Errorf("cannot bind port %d: %w", port, err)
 }
 
+// Holder names the program that listens on port.
+func Holder(port uint16) string {
+	description, _ := holder(port)
+	return description
+}
+
 func holder(port uint16) (description string, ourselves bool) {
 	all, _ := Listening()
 	links := map[string]bool{}
