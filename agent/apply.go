@@ -101,7 +101,10 @@ func (a *agent) apply(ctx context.Context, c *candidate, force bool) config.Prob
 	}
 	a.loop.do(func(in *intent) {
 		in.config.LoadedAt, in.config.Warnings = c.source.LoadedAt, c.file.Warnings
-		in.inForce, in.replaced = c, in.inForce
+		if in.inForce != nil && !c.sameAs(in.inForce.plan) {
+			in.replaced = in.inForce
+		}
+		in.inForce = c
 	})
 	return nil
 }

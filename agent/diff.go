@@ -14,6 +14,7 @@ import (
 	"github.com/routedlb/routedlb/agent/config"
 	"github.com/routedlb/routedlb/bgp"
 	"github.com/routedlb/routedlb/haproxy"
+	"github.com/routedlb/routedlb/health"
 )
 
 // diff judges text as if it stood in the agent's own file. name is for messages.
@@ -31,7 +32,7 @@ func (a *agent) diff(ctx context.Context, name string, text []byte) api.Diff {
 		if err = checkSwitch(now.plan, c.plan); err == nil {
 			forecast, err = a.proxy.Forecast(ctx, c.proxy)
 		}
-		if problems = c.file.Warnings; err != nil {
+		if problems = slices.Concat(c.file.Warnings, c.file.Lints); err != nil {
 			problems, c = c.file.Locate(c.node, err), nil
 		}
 	}
@@ -100,6 +101,7 @@ func (d *differ) compareServices() {
 		if keys := changedKeys(before, after); keys != nil {
 			d.change("~ service %s: %s", after.Name, strings.Join(keys, ", "))
 		}
+		d.judgeTraffic(before, after)
 		for _, list := range []struct {
 			sign       string
 			of, lacked *config.Service
@@ -117,6 +119,22 @@ func (d *differ) compareServices() {
 		if !served[l] && d.next.has(l.Addr()) {
 			d.risk("%s will refuse new connections, while its VIP stays", l)
 		}
+	}
+}
+
+// judgeTraffic finds what can fail connections while every check passes.
+func (d *differ) judgeTraffic(before, after *config.Service) {
+	allowed := func(p netip.Prefix) bool {
+		return slices.ContainsFunc(after.AllowFrom, func(q netip.Prefix) bool { return q.Bits() <= p.Bits() && q.Contains(p.Addr()) })
+	}
+	if len(after.AllowFrom) > 0 && (len(before.AllowFrom) == 0 || slices.ContainsFunc(before.AllowFrom, func(p netip.Prefix) bool { return !allowed(p) })) {
+		d.risk("%s will refuse clients that allow_from no longer lists", after.Name)
+	}
+	if _, elsewhere := after.BackendOpts.Value("port"); elsewhere && (before.BackendPort != after.BackendPort || before.ProxyProtocol != after.ProxyProtocol) {
+		d.risk("%s is probed on another port, so no check shows whether its backends take the changed traffic", after.Name)
+	}
+	if idle := after.Timeouts.Idle; idle != 0 && (before.Timeouts.Idle == 0 || idle < before.Timeouts.Idle) {
+		d.risk("new connections to %s are cut after %s of silence", after.Name, idle)
 	}
 }
 
@@ -192,7 +210,9 @@ func (d *differ) compareVIPs(forecast *haproxy.Forecast) {
 		switch {
 		case !kept:
 			d.change("+ VIP %s", vip)
-		case !d.now.vips[at].advertised || sure.vips[i].Advertise():
+		// By health, since a drained node is changed in order to serve again.
+		case !health.Decide(health.Facts{ProxyUp: true, AddressHeld: true, Services: d.now.vips[at].Services}).Advertise():
+		case sure.vips[i].Advertise():
 		case hoped.vips[i].Advertise():
 			d.risk("%s depends on backends that have not passed a check yet; they are checked first", vip)
 		default:

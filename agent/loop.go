@@ -12,7 +12,7 @@ import (
 // intent is what the agent has been asked to do. Only the loop touches it.
 type intent struct {
 	plan *plan
-	// inForce is where plan came from, and replaced the one before it.
+	// inForce is where plan came from, and replaced the last one that differed.
 	inForce, replaced *candidate
 	// next takes the place of plan at the moment when HAProxy runs it.
 	next *plan

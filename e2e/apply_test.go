@@ -23,6 +23,7 @@ func TestDiffSaysWhatChangesAndWhatIsAtRisk(t *testing.T) {
 		routed + apiService:                                      {"- service web", "- VIP 192.168.100.250", "192.168.100.250 is withdrawn"},
 		edit(t, standard, "7000", "7001"):                        {"192.168.100.240 depends on backends that have not passed"},
 		edit(t, standard, "6443", "6444"):                        {"192.168.100.240:6443 will refuse"},
+		standard + "    allow_from: 10.0.0.0/8\n":                {"web will refuse clients"},
 		standard + "    min_backends: 2\n":                       {"192.168.100.250 would be withdrawn: web: 1 of 1 backends up, needs 2"},
 		edit(t, standard, "11.1\n", "11.1\n    password: k3y\n"): {"~ neighbor 192.168.11.1: password", "is replaced"},
 	} {
@@ -80,6 +81,23 @@ func TestApplyRollsBack(t *testing.T) {
 	end()
 	r.reboot(a)
 	r.router.AwaitNextHops(apiVIP, lb1)
+}
+
+func TestInterruptedApplyRollsBackPastAnotherReload(t *testing.T) {
+	r := newRig(t)
+	a := r.serve(routed + apiService)
+	apply := r.rack.LB.Start(nil, filepath.Join(raceBin, "lbctl"), "--run-dir", a.RunDir, "apply", writeTemp(t, standard), "--watch", "1h")
+	r.router.AwaitNextHops(ingressVIP, lb1)
+	a.Ctl("reload")
+	apply.Signal(syscall.SIGHUP)
+	if code := apply.Wait(); code != 1 || readFile(t, a.ConfigPath) != routed+apiService || readFile(t, a.ConfigPath+".previous") != routed+apiService {
+		t.Errorf("exit code %d: %s", code, apply.Output())
+	}
+	r.router.AwaitNextHops(ingressVIP)
+
+	// A drain does not hide what the file would cost.
+	a.Ctl("drain", "--notice", "0s")
+	contains(t, a.Ctl("apply", writeTemp(t, routed+apiService+"    min_backends: 3\n")).Stderr, "would be withdrawn")
 }
 
 func TestFleetStatus(t *testing.T) {

@@ -70,6 +70,15 @@ func TestRouterConfigKeepsPasswordsText(t *testing.T) {
 	}
 }
 
+func TestRouterConfigDoesNotGuessASecondLinksAddress(t *testing.T) {
+	t.Parallel()
+	path := writeTemp(t, "address: 192.168.11.2"+routed+"  - ip: 192.168.12.1\n"+apiService)
+	result := lbctl(t, "router-config", path, "--router", "192.168.12.1")
+	if contains(t, result.Stdout+result.Stderr, "listen range 192.168.12.0/24", "source_address"); strings.Contains(result.Stdout, "192.168.11.") {
+		t.Errorf("got %+v", result)
+	}
+}
+
 func TestImportedFilesServe(t *testing.T) {
 	t.Parallel()
 	for name, source := range map[string]string{

@@ -22,7 +22,7 @@ func TestDoctorWithoutAnAgent(t *testing.T) {
 	lb.Listen(":2222")
 	lb.Listen("127.0.0.1:2223")
 	lb.Sysctl("net.ipv6.conf.lo.disable_ipv6", "1")
-	lb.Firewall(`add table inet t; add chain inet t in { type filter hook input priority 0; policy drop; tcp dport { 80, 443 } accept; }
+	lb.Firewall(`add table inet t; add chain inet t in { type filter hook input priority 0; tcp dport { 80, 443 } accept; reject; }
 		add chain inet t out { type filter hook output priority 0; tcp dport 170-180 drop; }`)
 	out, healthy := doctor(a, "--config", a.ConfigPath, "--haproxy-binary", "/nowhere")
 	contains(t, out, "no agent is running", "fail HAProxy HAProxy is not installed", "fail ports port 80 is in use by", "answers on port 2222 of the VIPs",

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -95,8 +97,14 @@ file and the running config are put back.`,
 				if len(diff.Changes) == 0 {
 					watch = 0
 				}
+				// A dropped connection must not leave a change that nobody watches.
+				interrupted, release := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+				defer release()
+				if s, err := g.status(ctx); err == nil && s.Config.Edited {
+					printWarnings([]string{s.Config.Path + " has edits that are not in force; if they differ from this file, they are kept in its " + apply.BackupSuffix + " copy"})
+				}
 				stop := g.showProving(ctx)
-				err = apply.File(ctx, g.client(), text, apply.Options{Watch: watch, Force: force})
+				err = apply.File(ctx, g.client(), text, apply.Options{Watch: watch, Force: force, Interrupt: interrupted.Done()})
 				stop()
 			}
 			r := applyReport{OK: err == nil, RolledBack: errors.Is(err, apply.ErrRolledBack), Diff: diff}

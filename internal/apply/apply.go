@@ -2,12 +2,14 @@
 package apply
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -26,7 +28,12 @@ type Options struct {
 	Watch time.Duration
 	// Force neither waits for new backends' proof nor watches.
 	Force bool
+	// Interrupt, once closed, ends the watch with a rollback.
+	Interrupt <-chan struct{}
 }
+
+// BackupSuffix is added to the name of the agent's file for its copy from before the last apply.
+const BackupSuffix = ".previous"
 
 // File stores text as the agent's file, and puts it in force.
 func File(ctx context.Context, agent *api.Client, text []byte, options Options) error {
@@ -48,8 +55,15 @@ func File(ctx context.Context, agent *api.Client, text []byte, options Options) 
 	defer lock.Close()
 	old, err := os.ReadFile(path)
 	restore := func() error { return replace(path, old) }
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		restore, err = func() error { return os.Remove(path) }, nil
+	case err == nil && bytes.Equal(old, text):
+		restore = func() error {
+			return fmt.Errorf("%s held this text already, and still does; mend it before any reload", path)
+		}
+	case err == nil:
+		err = replace(path+BackupSuffix, old)
 	}
 	if err == nil {
 		err = replace(path, text)
@@ -66,8 +80,8 @@ func File(ctx context.Context, agent *api.Client, text []byte, options Options) 
 	case options.Force:
 		return nil
 	}
-	if harm := watch(ctx, agent, before, options.Watch); harm != nil {
-		return rollBack(ctx, agent, harm, restore, true)
+	if harm := watch(ctx, agent, before, options); harm != nil {
+		return rollBack(ctx, agent, harm, restore, result.Changed)
 	}
 	return nil
 }
@@ -95,12 +109,17 @@ func replace(path string, text []byte) error {
 const sessionPatience = 4 * time.Second
 
 // watch returns the first harm to a VIP that was advertised before.
-func watch(ctx context.Context, agent *api.Client, before *api.Status, window time.Duration) error {
+func watch(ctx context.Context, agent *api.Client, before *api.Status, options Options) error {
 	advertised := map[string]bool{}
 	for _, vip := range before.VIPs {
 		advertised[vip.Address.String()] = vip.Advertised
 	}
 	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		select {
+		case <-options.Interrupt:
+			return errors.New("interrupted before the change had proven harmless")
+		default:
+		}
 		now, err := agent.Status(ctx)
 		if err != nil {
 			return err
@@ -112,10 +131,10 @@ func watch(ctx context.Context, agent *api.Client, before *api.Status, window ti
 			case vip.Cause == api.NoSession && time.Since(start) < sessionPatience:
 				waiting = true
 			default:
-				return fmt.Errorf("%s did not stay advertised: %s", vip.Address, vip.Reason)
+				return fmt.Errorf("%s did not stay advertised: %s\n%s", vip.Address, vip.Reason, strings.Join(now.Problems, "\n"))
 			}
 		}
-		if !waiting && time.Since(start) >= window {
+		if !waiting && time.Since(start) >= options.Watch {
 			return nil
 		}
 	}
@@ -129,7 +148,7 @@ func rollBack(ctx context.Context, agent *api.Client, cause error, restore func(
 		err = result.Problems
 	}
 	if err = errors.Join(unrestored, err); err != nil {
-		return errors.Join(cause, fmt.Errorf("the rollback failed too, so see `lbctl status`: %w", err))
+		return errors.Join(cause, fmt.Errorf("the rollback is not complete, so see `lbctl status`: %w", err))
 	}
 	return errors.Join(cause, ErrRolledBack)
 }

@@ -15,9 +15,10 @@ const (
 )
 
 var (
-	portRule     = regexp.MustCompile(`\b(tcp|udp) dport (\{[^}]*\}|[0-9-]+) .*\b(accept|drop|reject)\b`)
+	portRule     = regexp.MustCompile(`\b(tcp|udp) [ds]port (\{[^}]*\}|[0-9-]+) .*\b(accept|drop|reject)\b`)
+	inlineSet    = regexp.MustCompile(`\{[^{}\n]*\}`)
 	portSpan     = regexp.MustCompile(`(\d+)(?:-(\d+))?`)
-	closedPolicy = regexp.MustCompile(`hook input .*policy drop|table inet firewalld`)
+	closedPolicy = regexp.MustCompile(`(?m)hook input .*policy drop|table inet firewalld|hook input [^}]*^\s*(counter packets \d+ bytes \d+ )?(drop|reject)\b`)
 )
 
 // checkFirewall reads the rules' text. It does not follow chains or addresses, so it only ever warns.
@@ -28,12 +29,14 @@ func (e *examination) checkFirewall(ctx context.Context, report reporter) {
 		return
 	}
 	rules := string(out)
+	// Sets have braces too, which would be taken for a chain's end.
+	closed := closedPolicy.MatchString(inlineSet.ReplaceAllString(rules, ""))
 	judge := func(protocol string, port uint16, inbound bool) {
 		name := fmt.Sprintf("%d/%s", port, protocol)
 		switch accepted, blocking := verdictsOn(rules, protocol, port); {
 		case blocking != "":
 			report(Warn, "a rule may block %s (`%s`); remove or narrow it", name, blocking)
-		case inbound && !accepted && closedPolicy.MatchString(rules):
+		case inbound && !accepted && closed:
 			report(Warn, "input is closed by default, and no rule accepts %s; open it, as with `firewall-cmd --permanent --add-port=%[1]s`", name)
 		}
 	}
@@ -56,17 +59,25 @@ func verdictsOn(rules, protocol string, port uint16) (accepted bool, blocking st
 		if rule == nil || rule[1] != protocol {
 			continue
 		}
-		for _, span := range portSpan.FindAllStringSubmatch(rule[2], -1) {
-			low, _ := strconv.Atoi(span[1])
-			high, _ := strconv.Atoi(span[2])
-			switch {
-			case int(port) < low || int(port) > max(low, high):
-			case rule[3] == "accept":
-				accepted = true
-			default:
-				blocking = strings.TrimSpace(line)
-			}
+		switch {
+		case !listsPort(rule[2], port):
+		case rule[3] == "accept":
+			accepted = true
+		default:
+			blocking = strings.TrimSpace(line)
 		}
 	}
 	return accepted, blocking
+}
+
+// listsPort reads a list of ports and ranges, as nftables and the kernel write them.
+func listsPort(list string, port uint16) bool {
+	for _, span := range portSpan.FindAllStringSubmatch(list, -1) {
+		low, _ := strconv.Atoi(span[1])
+		high, _ := strconv.Atoi(span[2])
+		if int(port) >= low && int(port) <= max(low, high) {
+			return true
+		}
+	}
+	return false
 }

@@ -90,7 +90,7 @@ func (e *examination) checkSysctls(report reporter) {
 	var low, high uint16
 	_, _ = fmt.Sscan(readValue(ipv4+"ip_local_port_range"), &low, &high) // unknown leaves it empty
 	for _, port := range e.ports() {
-		if port >= low && port <= high && readValue(ipv4+"ip_local_reserved_ports") == "" {
+		if port >= low && port <= high && !listsPort(readValue(ipv4+"ip_local_reserved_ports"), port) {
 			report(Warn, "port %d is among those of outgoing connections, which can take it; add it to net.ipv4.ip_local_reserved_ports", port)
 		}
 	}

@@ -1,9 +1,11 @@
 package importer
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,8 +16,14 @@ import (
 	"github.com/routedlb/routedlb/internal/yamlin"
 )
 
+var conditional = regexp.MustCompile(`(?m)^[ \t]*\.if\b`)
+
 func (d *draft) readHAProxy(text []byte) error {
 	sections := splitSections(string(text))
+	if line := conditional.FindIndex(text); line != nil {
+		return d.fail("line %d starts a conditional block, which is not evaluated; remove the branches that do not apply",
+			1+bytes.Count(text[:line[1]], []byte("\n")))
+	}
 	backends := map[string]*section{}
 	for _, s := range sections {
 		if s.kind == "backend" || s.kind == "listen" {
@@ -27,7 +35,10 @@ func (d *draft) readHAProxy(text []byte) error {
 		if named := front.take("default_backend"); named != nil && (front.kind == "frontend" || len(front.all("server")) == 0) {
 			back = backends[named.from(1)]
 		}
-		if (front.kind == "frontend" || front.kind == "listen") && len(back.all("server")) > 0 {
+		if rules := front.all("use_backend"); len(rules) > 0 && len(rules[0].words) == 2 {
+			back, rules[0].settled = backends[rules[0].from(1)], true
+		}
+		if (front.kind == "frontend" || front.kind == "listen") && len(front.all("disabled")) == 0 && len(back.all("server")) > 0 {
 			d.addServices(front, back)
 		}
 	}
@@ -112,7 +123,7 @@ func (d *draft) readBinds(front *section) (ports []uint16, addresses map[uint16]
 			addresses[port] = append(addresses[port], addr)
 		}
 		if slices.ContainsFunc(bind.words[2:], func(w string) bool { return w != "v4v6" && w != "v6only" && w != "transparent" }) {
-			d.note(bind.line, "not carried over: the options of this bind; TLS and the PROXY protocol are passed through, not ended here")
+			d.note(bind.line, "not carried over: the options of this bind; TLS and the PROXY protocol are passed through and not ended here, so the service fails unless its backends speak them")
 		}
 	}
 	return ports, addresses
@@ -131,7 +142,10 @@ func (d *draft) chooseVIPs(s *config.Service, bound []netip.Addr, front *section
 	if len(s.AllowFrom) < len(bound) {
 		s.AllowFrom = nil
 	}
-	s.VIPsOnly = len(s.VIPs) > 0 && len(s.VIPs) == len(bound)
+	s.VIPsOnly = len(s.VIPs) > 0 && !slices.ContainsFunc(bound, netip.Addr.IsUnspecified)
+	if s.VIPsOnly && len(s.VIPs) < len(bound) {
+		d.note(front.line, "not carried over: %s's listener on loopback; use its VIP", front.name)
+	}
 	if given := map[uint16][]netip.Addr{
 		6443: d.options.APIVIPs, 22623: d.options.APIVIPs, 80: d.options.IngressVIPs, 443: d.options.IngressVIPs,
 	}[s.FrontendPort]; s.VIPs == nil {
@@ -180,12 +194,35 @@ func (d *draft) readChecks(s *config.Service, back *section) {
 			option.settled = true // always on
 		}
 	}
-	// The newer way to say what "option httpchk GET /readyz" does.
-	for _, send := range back.all("http-check", "send") {
-		if w := send.words; len(w) == 6 && w[2] == "meth" && w[4] == "uri" && s.Healthcheck.Path() != "" {
-			send.settled = s.Healthcheck.UnmarshalText([]byte("httpchk "+w[3]+" "+w[5])) == nil
+	for _, off := range back.directives {
+		if off.is("no", "option") && !s.Healthcheck.IsZero() && strings.HasPrefix(s.Healthcheck.String(), off.from(2)) {
+			s.Healthcheck, off.settled = haproxy.Probe{}, true
 		}
 	}
+	// The newer way to say what "option httpchk GET /readyz" does.
+	for _, send := range back.all("http-check", "send") {
+		if send.settled = true; s.Healthcheck.Path() == "" {
+			continue // it has no effect without httpchk
+		}
+		if probe, ok := sendAsProbe(send.words[2:], s.Healthcheck.Path()); !ok || s.Healthcheck.UnmarshalText([]byte(probe)) != nil {
+			d.note(send.line, "not carried over: this http-check send, so the probe becomes %q; correct healthcheck", s.Healthcheck.Path())
+		}
+	}
+}
+
+func sendAsProbe(words []string, path string) (probe string, ok bool) {
+	parts, headers := map[string]string{"meth": "OPTIONS", "uri": path, "ver": "HTTP/1.0"}, ""
+	for len(words) >= 2 {
+		switch {
+		case words[0] == "hdr" && len(words) >= 3:
+			headers, words = headers+`\r\n`+words[1]+`:\ `+words[2], words[3:]
+		case parts[words[0]] != "":
+			parts[words[0]], words = words[1], words[2:]
+		default:
+			return "", false
+		}
+	}
+	return fmt.Sprintf("httpchk %s %s %s%s", parts["meth"], parts["uri"], parts["ver"], headers), len(words) == 0
 }
 
 func (d *draft) readServers(s *config.Service, back *section) {

@@ -120,3 +120,33 @@ func FuzzImport(f *testing.F) {
 		}
 	})
 }
+
+func TestHAProxyShapesThatChangeTheMeaning(t *testing.T) {
+	const text = `defaults
+  option httpchk GET /healthz
+listen db
+  bind 127.0.0.1:5432
+  bind 10.1.0.5:5432
+  no option httpchk
+  server d 10.0.0.1:5432 check
+listen off
+  disabled
+  bind :81
+  server d 10.0.0.1:81 check
+frontend api
+  bind :6443
+  use_backend masters
+backend masters
+  option httpchk
+  http-check send meth GET uri /readyz ver HTTP/1.1 hdr Host api
+  server m 10.0.0.2:6443 check
+`
+	file, services, _ := imported(t, text, Options{})
+	got := file.Nodes[0].Services
+	if len(got) != 2 || !got[0].VIPsOnly || !got[0].Healthcheck.IsZero() || got[1].Healthcheck.String() != `httpchk GET /readyz HTTP/1.1\r\nHost:\x20api` {
+		t.Errorf("got:\n%s", services)
+	}
+	if _, err := Import("f", []byte(text+".if defined(X)\n.endif\n"), Options{}); err == nil || !strings.Contains(err.Error(), "line 19") {
+		t.Errorf("got %v", err)
+	}
+}

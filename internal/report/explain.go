@@ -70,7 +70,7 @@ func Explain(s *api.Status, address netip.Addr) (*Explanation, error) {
 		add("file", false, editedNote)
 	}
 	failing := slices.DeleteFunc(slices.Clone(e.Links), func(l Link) bool { return l.OK })
-	e.Links = append(failing, slices.DeleteFunc(e.Links, func(l Link) bool { return !l.OK })...)
+	e.Links = slices.Concat(failing, slices.DeleteFunc(e.Links, func(l Link) bool { return !l.OK }))
 	return e, nil
 }
 

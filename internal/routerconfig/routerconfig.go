@@ -93,11 +93,11 @@ func (r *Router) add(n *config.Node, nb config.Neighbor) error {
 		return fmt.Errorf("neighbor %s of %s is in AS %d, and this router in AS %d; name one router's addresses with --router", nb.IP, node, as, r.as)
 	}
 	p := peer{Neighbor: nb, name: fmt.Sprint("routedlb_", len(r.peers)+1), as: n.ASN}
-	if own := cmp.Or(nb.Source, n.Address); own.IsValid() && own.Is4() == nb.IP.Is4() {
+	if own := cmp.Or(nb.Source, n.Address); own.IsValid() && own.Is4() == nb.IP.Is4() && !dialsFromElsewhere(n, nb) {
 		p.from = netip.PrefixFrom(own, own.BitLen())
 	} else {
-		p.from, _ = nb.IP.Prefix(map[bool]int{true: 24, false: 64}[nb.IP.Is4()])
-		r.note("the address of %s is not in the file, so any host of %s may open its session, and a restart may move the routes; give it an address or a source_address",
+		p.from = surroundings(nb.IP)
+		r.note("the address that %s dials from is not in the file, so any host of %s may open its session, and a restart may move the routes; give it an address or a source_address",
 			node, p.from)
 	}
 	r.vips = append(r.vips, n.VIPs()...)
@@ -108,6 +108,20 @@ func (r *Router) add(n *config.Node, nb config.Neighbor) error {
 		return fmt.Errorf("two sessions from %s differ in password or AS; name one router's addresses with --router, and give each node its address", p.from)
 	}
 	return nil
+}
+
+// surroundings guesses the subnet of an address.
+func surroundings(a netip.Addr) netip.Prefix {
+	if a.Is4() {
+		return netip.PrefixFrom(a, 24).Masked()
+	}
+	return netip.PrefixFrom(a, 64).Masked()
+}
+
+// dialsFromElsewhere reports whether the node's address lies towards another of its neighbours than nb.
+func dialsFromElsewhere(n *config.Node, nb config.Neighbor) bool {
+	near := func(nb config.Neighbor) bool { return surroundings(nb.IP).Contains(n.Address) }
+	return !nb.Source.IsValid() && !near(nb) && slices.ContainsFunc(n.Neighbors, near)
 }
 
 func (r *Router) family(ipv6 bool) []netip.Prefix {
