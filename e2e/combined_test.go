@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/routedlb/routedlb/agent/api"
 	"github.com/routedlb/routedlb/internal/lab"
 )
@@ -41,6 +43,31 @@ func TestHAProxyDeathProvesNoBackend(t *testing.T) {
 	r.router.AwaitNextHops(apiVIP, lb1)
 }
 
+// holdSockets keeps a process's listeners open after its death, which the kernel
+// does for a moment by itself.
+func holdSockets(t *testing.T, pid int) (release func()) {
+	t.Helper()
+	process, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	held := []int{process}
+	for number := range 64 {
+		if fd, err := unix.PidfdGetfd(process, number, 0); err == nil {
+			if protocol, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PROTOCOL); protocol == unix.IPPROTO_TCP {
+				held = append(held, fd)
+			} else {
+				unix.Close(fd)
+			}
+		}
+	}
+	return func() {
+		for _, fd := range held {
+			unix.Close(fd)
+		}
+	}
+}
+
 func TestHAProxyDeathDuringAReload(t *testing.T) {
 	r := newRig(t)
 	a := r.serve(standard)
@@ -51,7 +78,12 @@ func TestHAProxyDeathDuringAReload(t *testing.T) {
 		waiting := r.rack.LB.Run("ss", "-Hxl", "src", filepath.Join(a.RunDir, "haproxy-master.sock*"))
 		return expect(len(waiting) > 0 && strings.Fields(waiting)[2] != "0", "%s", waiting)
 	})
+	release := holdSockets(t, a.Status().HAProxy.PID)
 	killHAProxy(r.rack.LB)
+	r.Await("the agent to meet the busy ports", func() error {
+		return expect(strings.Contains(a.Output(), "waiting for the ended HAProxy's ports"), "it has not")
+	})
+	release()
 	if result := reload(); result.Code != 0 {
 		t.Errorf("got %+v", result)
 	}

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/routedlb/routedlb/internal/sockets"
 )
 
 // target is a Config with all that is derived from it.
@@ -73,10 +75,9 @@ func (s *Supervisor) start(ctx context.Context, t *target) error {
 	if !s.host.end(ctx, syscall.SIGKILL, 2*time.Second) && s.options.Unit == "" {
 		return fmt.Errorf("the old HAProxy (pids %v) will not end; kill it", s.host.processes())
 	}
-	if len(s.host.processes()) == 0 {
-		if err := checkPorts(t.config.listeners(s.host), &record{}); err != nil {
-			return err
-		}
+	s.awaitRelease(ctx, t)
+	if err := checkPorts(t.config.listeners(s.host), &record{}); err != nil && !s.Running() {
+		return err
 	}
 	if err := s.launch(ctx, t.text); err != nil {
 		return err
@@ -90,8 +91,30 @@ func (s *Supervisor) start(ctx context.Context, t *target) error {
 	if err != nil {
 		return fmt.Errorf("HAProxy did not start: %w", err)
 	}
+	s.portsTaken = false
 	s.follow(w, t)
 	return nil
+}
+
+// awaitRelease gives an HAProxy that has just ended the time to free t's ports.
+// A dying process loses its arguments, by which we know it, before its sockets.
+func (s *Supervisor) awaitRelease(ctx context.Context, t *target) {
+	listeners := t.config.listeners(s.host)
+	held := func() bool {
+		return slices.ContainsFunc(listeners, func(l listener) bool {
+			return errors.Is(sockets.TryBind(l.address, false), syscall.EADDRINUSE)
+		}) && !s.Running()
+	}
+	// An HAProxy has run here only if it left its socket.
+	if _, err := os.Stat(s.host.masterSocket()); err != nil || s.portsTaken || !held() {
+		return
+	}
+	s.log.Info("waiting for the ended HAProxy's ports")
+	ctx, cancel := context.WithTimeout(ctx, releasePatience)
+	defer cancel()
+	for !s.portsTaken && held() {
+		s.portsTaken = !pause(ctx, 5*time.Millisecond)
+	}
 }
 
 // reload replaces old by a worker that runs t. On failure old goes on serving.

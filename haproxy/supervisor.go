@@ -30,6 +30,8 @@ const (
 	thawPatience = 5 * time.Second
 	// Every load balancer may be waiting to come back, so the back-off stays short.
 	maxRestartDelay = 2 * time.Second
+	// An HAProxy with many connections takes a while to close them as it dies.
+	releasePatience = 2 * time.Second
 )
 
 // Supervisor keeps one HAProxy running the last Config that was Set.
@@ -46,8 +48,10 @@ type Supervisor struct {
 
 	// changing is held while HAProxy is started, reloaded or adopted.
 	changing sync.Mutex
-	prepared atomic.Pointer[target]
-	drains   atomic.Pointer[[]Drain]
+	// portsTaken means that ports stayed busy after HAProxy ended, so another program has them.
+	portsTaken bool
+	prepared   atomic.Pointer[target]
+	drains     atomic.Pointer[[]Drain]
 
 	mu       sync.Mutex
 	wanted   *target
@@ -149,6 +153,9 @@ func (s *Supervisor) converge(ctx context.Context, t *target) error {
 	if w == nil && s.Running() {
 		s.log.Warn("HAProxy does not answer; replacing it")
 		s.host.end(ctx, syscall.SIGKILL, 2*time.Second)
+	}
+	if w == nil {
+		s.awaitRelease(ctx, t)
 	}
 	if !t.vetted {
 		if err := s.vet(ctx, t, w); err != nil && !s.unitHoldsPorts(w, err) {
