@@ -1,11 +1,13 @@
 package lab
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -14,8 +16,9 @@ import (
 
 // RouteLog follows the routes that a routing daemon puts in a host's kernel.
 type RouteLog struct {
-	lab    *Lab
-	handle *netlink.Handle
+	lab              *Lab
+	handle           *netlink.Handle
+	marks, marksSeen atomic.Int64
 
 	mu      sync.Mutex
 	changes []RouteChange
@@ -48,7 +51,9 @@ func (h *Host) WatchRoutes() *RouteLog {
 	})
 	go func() {
 		for u := range updates {
-			if change := (RouteChange{At: time.Now()}); learned(u.Route) {
+			if u.Table == markTable {
+				r.marksSeen.Store(max(r.marksSeen.Load(), int64(u.Priority)))
+			} else if change := (RouteChange{At: time.Now()}); learned(u.Route) {
 				if change.Destination = toAddr(u.Dst.IP); u.Type == unix.RTM_NEWROUTE {
 					change.NextHops = nextHops(u.Route)
 				}
@@ -91,8 +96,29 @@ func nextHops(r netlink.Route) []netip.Addr {
 	return hops
 }
 
+// markTable holds, for a moment, a route that only marks a place in the kernel's news.
+const markTable = 250
+
+// catchUp returns once all that the kernel has done so far is in the log.
+func (r *RouteLog) catchUp() {
+	r.lab.T.Helper()
+	number := r.marks.Add(1)
+	mark := &netlink.Route{
+		Table: markTable, Type: unix.RTN_BLACKHOLE, Priority: int(number), Dst: netlink.NewIPNet(net.IPv4(198, 51, 100, 1)),
+	}
+	r.lab.must(errors.Join(r.handle.RouteAdd(mark), r.handle.RouteDel(mark)))
+	r.lab.Await("the kernel's news of routes", func() error {
+		if r.marksSeen.Load() < number {
+			return errors.New("it is still on its way")
+		}
+		return nil
+	})
+}
+
 // Changes returns every change so far, oldest first.
 func (r *RouteLog) Changes() []RouteChange {
+	r.lab.T.Helper()
+	r.catchUp()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.changes)
