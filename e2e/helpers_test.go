@@ -30,7 +30,8 @@ const (
 )
 
 // The pieces of most tests' files. A test adds keys to a neighbour or a
-// service by appending lines to its piece.
+// service by appending lines to its piece. The long check timeout keeps a busy
+// machine from failing the stand-ins.
 const (
 	routed = `
 withdraw_grace: 300ms
@@ -45,6 +46,7 @@ bgp_neighbors:
     backend_port: 7000
     healthcheck: httpchk GET /readyz HTTP/1.0
     backend_opts: check inter 200ms fall 3 rise 2
+    timeouts: {check: 5s}
     backend_hosts: [{name: m0, ip: 192.168.11.10}, {name: m1, ip: 192.168.11.11}]
 `
 	webService = `  - name: web
@@ -53,6 +55,7 @@ bgp_neighbors:
     backend_port: 7000
     healthcheck: httpchk GET /readyz HTTP/1.0
     backend_opts: check inter 200ms fall 3 rise 2
+    timeouts: {check: 5s}
     backend_hosts: [{name: w0, ip: 192.168.11.12}]
 `
 	standard = routed + apiService + webService

@@ -1,10 +1,14 @@
 package e2e
 
 import (
+	"net/http"
 	"net/netip"
 	"strings"
 	"sync"
 	"testing"
+	"time"
+
+	"github.com/routedlb/routedlb/agent/api"
 )
 
 func TestPROXYProtocolTellsBackendsTheClient(t *testing.T) {
@@ -56,8 +60,8 @@ func TestConnectionLimit(t *testing.T) {
 
 func TestTimeoutsOfOneService(t *testing.T) {
 	r := newRig(t)
-	r.serve(routed + apiService + "    timeouts: {idle: 500ms}\n" +
-		edit(t, webService, "check inter", "maxconn 1 inter") + "    timeouts: {queue: 100ms, connect: 3s}\n")
+	r.serve(routed + edit(t, apiService, "timeouts: {", "timeouts: {idle: 500ms, ") +
+		edit(t, webService, "check inter", "maxconn 1 inter", "timeouts: {", "timeouts: {queue: 100ms, connect: 3s, "))
 	short, long := r.Client.OpenStream(apiPort), r.Client.OpenStream(netip.AddrPortFrom(ingressVIP, 80))
 	r.Await("the idle stream's end", func() error {
 		open := r.rack.LB.Run("ss", "-Htn", "state", "established", "sport = :6443")
@@ -72,7 +76,7 @@ func TestTimeoutsOfOneService(t *testing.T) {
 
 func TestConnectTimeout(t *testing.T) {
 	r := newRig(t)
-	a := r.serve(routed + edit(t, apiService, "inter 200ms", "inter 1d", apiHosts, "[192.168.11.10]") + "    timeouts: {connect: 5m}\n")
+	a := r.serve(routed + edit(t, apiService, "inter 200ms", "inter 1d", apiHosts, "[192.168.11.10]", "timeouts: {", "timeouts: {connect: 5m, "))
 	r.rack.Nodes.Firewall("add table ip t; add chain ip t in { type filter hook input priority 0; tcp dport 7000 counter drop; }")
 	var request sync.WaitGroup
 	request.Go(func() {
@@ -85,4 +89,17 @@ func TestConnectTimeout(t *testing.T) {
 	r.rack.Nodes.Firewall("flush ruleset")
 	request.Wait()
 	contains(t, tellHAProxy(t, a, "show stat -1 2 -1 typed"), ".wretr.1:MCP:u64:0", ".wredis.1:MCP:u64:0")
+}
+
+func TestCheckTimeoutSparesASlowBackend(t *testing.T) {
+	r := newRig(t)
+	slow := &http.Server{Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(400 * time.Millisecond) })}
+	listener := r.rack.Nodes.Listen("192.168.11.12:7001")
+	go func() { _ = slow.Serve(listener) }()
+	t.Cleanup(func() { slow.Close() })
+	config := routed + "services:\n" + edit(t, webService, "7000", "7001")
+	a := r.agent(edit(t, config, "    timeouts: {check: 5s}\n", "")).Start()
+	a.Await("the probe to time out", func(s *api.Status) bool { return strings.HasPrefix(s.Services[0].Failure, "no answer") })
+	a.Reload(config)
+	r.router.AwaitNextHops(ingressVIP, lb1)
 }

@@ -52,8 +52,8 @@ type Service struct {
 
 	ProxyProtocol ProxyProtocol
 	// MaxConnections and the timeouts have defaults when 0.
-	MaxConnections                            int
-	ConnectTimeout, IdleTimeout, QueueTimeout time.Duration
+	MaxConnections                                          int
+	ConnectTimeout, IdleTimeout, QueueTimeout, CheckTimeout time.Duration
 }
 
 // ProxyProtocol is the version of the PROXY protocol that backends are sent; 0 is none.

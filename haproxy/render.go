@@ -200,6 +200,7 @@ func (r *renderer) backend(s *Service) {
 		b.set("hash-type", types.HashType{Method: "consistent"})
 	}
 	b.timeout("connect", s.ConnectTimeout)
+	b.timeout("check", s.CheckTimeout)
 	b.timeout("queue", s.QueueTimeout)
 	b.timeout("server", s.IdleTimeout)
 	b.option("log-health-checks")

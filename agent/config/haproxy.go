@@ -23,7 +23,7 @@ func (n *Node) HAProxy() *haproxy.Config {
 			AllowFrom: s.AllowFrom, MonitorPort: s.MonitorPort, MinServers: s.MinBackends,
 			Balance: s.Balance, Probe: s.Healthcheck, Options: s.BackendOpts, Servers: s.Backends,
 			Vital: s.Required || n.StrictVIPs, ProxyProtocol: s.ProxyProtocol, MaxConnections: s.MaxConnections,
-			ConnectTimeout: s.Timeouts.Connect, IdleTimeout: s.Timeouts.Idle, QueueTimeout: s.Timeouts.Queue,
+			ConnectTimeout: s.Timeouts.Connect, IdleTimeout: s.Timeouts.Idle, QueueTimeout: s.Timeouts.Queue, CheckTimeout: s.Timeouts.Check,
 		})
 	}
 	return c

@@ -88,6 +88,7 @@ type Timeouts struct {
 	Connect time.Duration `yaml:"connect,omitempty" min:"10ms" max:"10m"`
 	Idle    time.Duration `yaml:"idle,omitempty" min:"100ms" max:"576h"`
 	Queue   time.Duration `yaml:"queue,omitempty" min:"10ms" max:"1h"`
+	Check   time.Duration `yaml:"check,omitempty" min:"10ms" max:"10m"`
 }
 
 // Host is one backend, or a range of them.

@@ -175,6 +175,7 @@ func (d *draft) readTimeouts(front, back *section) config.Timeouts {
 	return config.Timeouts{
 		Connect: read(back, "connect", 10*time.Millisecond, 10*time.Minute),
 		Queue:   read(back, "queue", 10*time.Millisecond, time.Hour),
+		Check:   read(back, "check", 10*time.Millisecond, 10*time.Minute),
 		Idle:    cmp.Or(tunnel, max(client, server)),
 	}
 }

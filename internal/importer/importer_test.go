@@ -74,10 +74,10 @@ func imported(t *testing.T, text string, options Options) (file *config.File, se
 
 func TestHAProxy(t *testing.T) {
 	_, services, notes := imported(t, "\uFEFF"+strings.ReplaceAll(handWritten, "\n", "\r\n"), Options{})
-	const want = `api 6443 [10.1.0.1 fd00::1] roundrobin httpchk GET /readyz HTTP/1.1\r\nHost:\x20api {2.5s 2h0m0s 0s} [] ` +
+	const want = `api 6443 [10.1.0.1 fd00::1] roundrobin httpchk GET /readyz HTTP/1.1\r\nHost:\x20api {2.5s 2h0m0s 0s 0s} [] ` +
 		`10.0.0.10:6443(inter 3s check-ssl verify none check) 10.0.0.11:7443(inter 3s check-ssl verify none check backup)
-web-80 80 [] leastconn  {2.5s 2h0m0s 0s} [inter 3s check] 10.0.0.20:80()
-web-8080 8080 [] leastconn  {2.5s 2h0m0s 0s} [inter 3s check] 10.0.0.20:8080()
+web-80 80 [] leastconn  {2.5s 2h0m0s 0s 0s} [inter 3s check] 10.0.0.20:80()
+web-8080 8080 [] leastconn  {2.5s 2h0m0s 0s 0s} [inter 3s check] 10.0.0.20:8080()
 `
 	if services != want {
 		t.Errorf("got:\n%s", services)
