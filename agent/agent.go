@@ -17,6 +17,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/routedlb/routedlb/agent/internal/discovery"
+	"github.com/routedlb/routedlb/agent/internal/metrics"
 	"github.com/routedlb/routedlb/agent/internal/vip"
 	"github.com/routedlb/routedlb/bgp"
 	"github.com/routedlb/routedlb/haproxy"
@@ -31,6 +33,8 @@ type Options struct {
 	StateDir   string
 	// MetricsListen is the address of the read-only TCP port; empty means none.
 	MetricsListen string
+	// WebConfig is a Prometheus web configuration file, which gives that port TLS and passwords.
+	WebConfig     string
 	HAProxyBinary string
 	HAProxyUnit   string
 	// Executable is the program that a restart would run.
@@ -45,7 +49,11 @@ type agent struct {
 	proxy   *haproxy.Supervisor
 	keeper  *vip.Keeper
 	speaker *bgp.Speaker
+	cluster *discovery.Watcher
+	metrics *metrics.Exporter
 	started time.Time
+	// secure means that the read-only port speaks TLS.
+	secure  bool
 	history history
 
 	reloads chan reloadRequest
@@ -77,6 +85,9 @@ func Run(options Options, signals <-chan os.Signal) error {
 	if first.file == nil && first.stored == nil {
 		return first.problems
 	}
+	if a.secure, err = checkWebConfig(a.WebConfig); err != nil {
+		return err
+	}
 	binary, err := haproxy.FindBinary(context.Background(), options.HAProxyBinary)
 	if err != nil {
 		return err
@@ -88,6 +99,10 @@ func Run(options Options, signals <-chan os.Signal) error {
 	a.proxy = haproxy.NewSupervisor(haproxy.Options{Binary: binary, RunDir: a.RunDir, Unit: a.HAProxyUnit, Log: a.Log})
 	defer a.proxy.Close()
 	a.speaker = bgp.NewSpeaker(a.Log)
+	a.metrics = metrics.New(metrics.Sources{Status: a.status, Traffic: a.proxy.Traffic})
+	a.speaker.OnReaction = a.metrics.ObserveReaction
+	a.cluster = discovery.NewWatcher(a.Log)
+	defer a.cluster.Close()
 	a.takeOver()
 	a.loop = newLoop(a)
 	defer a.loop.close()

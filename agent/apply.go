@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -10,7 +9,6 @@ import (
 	"time"
 
 	"github.com/routedlb/routedlb/agent/config"
-	"github.com/routedlb/routedlb/agent/internal/store"
 	"github.com/routedlb/routedlb/internal/version"
 )
 
@@ -25,7 +23,10 @@ type startingPoint struct {
 func (a *agent) readAtStart() startingPoint {
 	var p startingPoint
 	p.file, p.problems = a.readFile(a.Node)
-	p.stored = a.readLastGood()
+	if p.stored = a.readLastGood(); p.file != nil && p.stored != nil {
+		// The API cannot be asked yet: it may lie behind this very node.
+		p.file = p.file.withNodes(p.stored.source.Nodes)
+	}
 	return p
 }
 
@@ -78,17 +79,8 @@ func (a *agent) conclude(ctx context.Context, c *candidate, refusal config.Probl
 	for _, p := range c.file.Warnings {
 		a.Log.Warn("the file draws a warning", "problem", p.String())
 	}
-	var unsaved string
-	if err := cmp.Or(
-		store.Write(a.inForcePath(), lastGoodVersion, c.source),
-		a.saveState(func() error { return store.Write(a.lastGoodPath(), lastGoodVersion, c.source) }),
-	); err != nil {
-		unsaved = err.Error()
-		a.Log.Error("cannot store the last good config", "error", err)
-	}
-	a.loop.do(func(in *intent) {
-		in.config.LastGood, in.config.Errors, in.config.Applying, in.unsaved = false, nil, false, unsaved
-	})
+	a.storeLastGood(c)
+	a.loop.do(func(in *intent) { in.config.LastGood, in.config.Errors, in.config.Applying = false, nil, false })
 	a.Log.Info("config in force", "path", c.source.Path, "services", len(c.node.Services), "vips", len(c.vips))
 }
 
@@ -96,15 +88,15 @@ func (a *agent) conclude(ctx context.Context, c *candidate, refusal config.Probl
 func (a *agent) apply(ctx context.Context, c *candidate, force bool) config.Problems {
 	a.loop.do(func(in *intent) { in.config.Applying = true })
 	if err := a.switchTo(ctx, c.plan, force); err != nil {
-		a.loop.do(func(in *intent) { in.next, in.withdrawing, in.releasing = nil, false, false })
-		return c.file.Locate(c.node, err)
+		return c.file.Locate(c.listed, err)
 	}
+	a.cluster.Set(c.listed.KubeconfigPath)
 	a.loop.do(func(in *intent) {
 		in.config.LoadedAt, in.config.Warnings = c.source.LoadedAt, c.file.Warnings
 		if in.inForce != nil && !c.sameAs(in.inForce.plan) {
 			in.replaced = in.inForce
 		}
-		in.inForce = c
+		in.inForce, in.nodesObstacle = c, ""
 	})
 	return nil
 }
@@ -118,7 +110,12 @@ func checkSwitch(now, next *plan) error {
 	return checkPrivileges(next)
 }
 
-func (a *agent) switchTo(ctx context.Context, next *plan, force bool) error {
+func (a *agent) switchTo(ctx context.Context, next *plan, force bool) (err error) {
+	defer func() {
+		if err != nil {
+			a.loop.do(func(in *intent) { in.next, in.withdrawing, in.releasing = nil, false, false })
+		}
+	}()
 	now := a.loop.snapshot()
 	if err := checkSwitch(now.plan, next); err != nil {
 		return err

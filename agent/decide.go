@@ -84,7 +84,7 @@ func (s *snapshot) nextChange() (at time.Time) {
 	return at
 }
 
-func (s *snapshot) desiredRoutes() bgp.Config {
+func (s *snapshot) desiredRoutes(before *snapshot) bgp.Config {
 	c := s.plan.bgp
 	c.Routes = make([]bgp.Route, 0, len(s.vips))
 	for i := range s.vips {
@@ -93,6 +93,8 @@ func (s *snapshot) desiredRoutes() bgp.Config {
 				Address: s.plan.vips[i], Attributes: s.plan.attributes[i],
 				Bandwidth: s.plan.bandwidth[i] * float64(v.Capacity()), ShuttingDown: s.drains.Node != nil,
 			})
+		} else if old, _ := s.earlier(before, i); old.advertised && s.proxy.NoticedAt != before.proxy.NoticedAt {
+			c.NoticedAt = s.proxy.NoticedAt
 		}
 	}
 	return c

@@ -28,12 +28,15 @@ func (a *agent) diff(ctx context.Context, name string, text []byte) api.Diff {
 	c, problems := a.parseText(text, cmp.Or(a.Node, now.plan.node.Name))
 	var forecast *haproxy.Forecast
 	if c != nil {
-		var err error
+		var err, tooFew error
+		if c, tooFew = a.resolve(ctx, c); tooFew != nil {
+			d.risk("%v", tooFew)
+		}
 		if err = checkSwitch(now.plan, c.plan); err == nil {
 			forecast, err = a.proxy.Forecast(ctx, c.proxy)
 		}
 		if problems = slices.Concat(c.file.Warnings, c.file.Lints); err != nil {
-			problems, c = c.file.Locate(c.node, err), nil
+			problems, c = c.file.Locate(c.listed, err), nil
 		}
 	}
 	for _, p := range problems {

@@ -30,6 +30,8 @@ type intent struct {
 	config   api.Config
 	// unsaved says why the last good config could not be stored.
 	unsaved string
+	// nodesObstacle says why a change of the cluster's Nodes is not in force.
+	nodesObstacle string
 }
 
 type loop struct {
@@ -137,7 +139,7 @@ func (l *loop) reconcile(before *snapshot) *snapshot {
 	}
 	s.judge(before)
 	if in.speaking {
-		a.speaker.Set(s.desiredRoutes())
+		a.speaker.Set(s.desiredRoutes(before))
 	}
 	a.keeper.Set(s.desiredAddresses())
 	s.kernelSettled = a.keeper.Settled(s.kernel)

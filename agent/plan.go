@@ -16,9 +16,10 @@ import (
 
 // plan is one node's configuration, in the forms that the loop needs. Nobody changes it.
 type plan struct {
-	file  *config.File
-	node  *config.Node
-	proxy *haproxy.Config
+	file *config.File
+	// listed is as the file has it. node adds the backends from Kubernetes.
+	listed, node *config.Node
+	proxy        *haproxy.Config
 	// bgp lacks only the routes.
 	bgp  bgp.Config
 	vips []netip.Addr
@@ -34,7 +35,7 @@ type plan struct {
 
 func newPlan(file *config.File, machine *config.Machine) *plan {
 	n := file.Nodes[0]
-	p := &plan{file: file, node: n, proxy: n.HAProxy(), vips: n.VIPs(), index: map[netip.Addr]int{}}
+	p := &plan{file: file, listed: n, node: n, proxy: n.HAProxy(), vips: n.VIPs(), index: map[netip.Addr]int{}}
 	p.served = make([][]int, len(p.vips))
 	for i, vip := range p.vips {
 		p.index[vip] = i
@@ -130,4 +131,4 @@ func (p *plan) withPorts(ports map[uint16]bool) map[uint16]bool {
 	return all
 }
 
-func (p *plan) sameAs(other *plan) bool { return reflect.DeepEqual(p.node, other.node) }
+func (p *plan) sameAs(other *plan) bool { return reflect.DeepEqual(p.listed, other.listed) }

@@ -47,13 +47,27 @@ func (a *agent) awaitReload(ctx context.Context, request reloadRequest) (api.Rel
 	return api.ReloadResult{}, errors.New("the agent stopped before it reloaded; see `lbctl status`")
 }
 
-// serveReloads reads the file once for all the requests that are waiting.
+// serveReloads reads the file once for all the requests that are waiting. Between
+// reloads it follows the cluster's Nodes.
 func (a *agent) serveReloads(ctx context.Context) {
-	var waiting []reloadRequest
+	var (
+		waiting  []reloadRequest
+		nodesDue <-chan time.Time
+	)
 	for {
 		select {
 		case <-ctx.Done():
 			return
+		case <-a.cluster.Changed():
+			if nodesDue == nil {
+				nodesDue = time.After(nodesSettle)
+			}
+			continue
+		case <-nodesDue:
+			if nodesDue = nil; a.updateNodes(ctx) {
+				nodesDue = time.After(nodesSettle)
+			}
+			continue
 		case first := <-a.reloads:
 			waiting = append(waiting, first)
 		}
@@ -72,7 +86,9 @@ func (a *agent) serveReloads(ctx context.Context) {
 				request.answer <- result
 			}
 		}
-		waiting = nil
+		if waiting = nil; a.cluster.State().Connected {
+			nodesDue = time.After(nodesSettle)
+		}
 		debug.FreeOSMemory()
 	}
 }
@@ -83,6 +99,12 @@ func (a *agent) reload(ctx context.Context, request reloadRequest) (api.ReloadRe
 	c, problems := request.instead, config.Problems(nil)
 	if c == nil {
 		c, problems = a.reread(before.plan)
+	}
+	if c != nil {
+		var tooFew error
+		if c, tooFew = a.resolve(ctx, c); tooFew != nil && !request.force && request.instead == nil {
+			c, problems = nil, c.file.Locate(c.listed, tooFew)
+		}
 	}
 	if c != nil {
 		attempt, stop := a.yieldToNewer(ctx, c)

@@ -15,7 +15,6 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/routedlb/routedlb/agent/api"
-	"github.com/routedlb/routedlb/agent/internal/metrics"
 	"github.com/routedlb/routedlb/internal/sockets"
 )
 
@@ -32,14 +31,14 @@ func (a *agent) serve() (closeAll func(), err error) {
 			}
 		}
 	}
-	start := func(listener net.Listener, handler http.Handler, writeTimeout time.Duration) {
+	start := func(listener net.Listener, handler http.Handler, writeTimeout time.Duration, serve func(*http.Server, net.Listener) error) {
 		s := &http.Server{
 			Handler: handler, ReadHeaderTimeout: 10 * time.Second, WriteTimeout: writeTimeout, IdleTimeout: 2 * time.Minute,
 			MaxHeaderBytes: 16 << 10, ErrorLog: slog.NewLogLogger(a.Log.Handler(), slog.LevelWarn),
 		}
 		servers = append(servers, s)
 		go func() {
-			if err := s.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			if err := serve(s, listener); !errors.Is(err, http.ErrServerClosed) {
 				a.Log.Error("cannot serve", "address", listener.Addr(), "error", err)
 			}
 		}()
@@ -49,14 +48,14 @@ func (a *agent) serve() (closeAll func(), err error) {
 		if err != nil {
 			return nil, err
 		}
-		start(port, a.readOnlyRoutes(a.status), 30*time.Second)
+		start(port, a.readOnlyRoutes(a.status), 30*time.Second, a.serveWeb)
 	}
 	socket, err := listenControl(api.SocketPath(a.RunDir))
 	if err != nil {
 		closeAll()
 		return nil, fmt.Errorf("open the control socket: %w", err)
 	}
-	start(socket, a.controlRoutes(), 0)
+	start(socket, a.controlRoutes(), 0, (*http.Server).Serve)
 	return closeAll, nil
 }
 
@@ -112,7 +111,7 @@ func (l offVIPListener) Accept() (net.Conn, error) {
 
 func (a *agent) readOnlyRoutes(status func() *api.Status) *http.ServeMux {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", metrics.Handler(a.status))
+	mux.Handle("GET /metrics", a.metrics)
 	mux.HandleFunc("GET /v1/status", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, status()) })
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		writeProbe(w, a.loop.responds(2*time.Second), "the reconcile loop does not respond")

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -24,6 +25,8 @@ type source struct {
 	// PasswordFiles holds the content of each, by path.
 	PasswordFiles map[string][]byte `json:"password_files"`
 	LoadedAt      time.Time         `json:"loaded_at"`
+	// Nodes are the cluster's Nodes that are backends, which serve while its API is down.
+	Nodes []config.KubernetesNode `json:"kubernetes_nodes,omitempty"`
 }
 
 // candidate is a plan that may be put in force.
@@ -95,11 +98,24 @@ func (a *agent) readStored(path string) *candidate {
 	if err == nil {
 		stored, problems := src.parse(func(path string) ([]byte, error) { return src.PasswordFiles[path], nil })
 		if err = problems; stored != nil {
-			return stored
+			return stored.withNodes(src.Nodes)
 		}
 	}
 	a.Log.Warn("cannot use the last good config", "error", err)
 	return nil
+}
+
+// storeLastGood has status say so if it fails.
+func (a *agent) storeLastGood(c *candidate) {
+	var unsaved string
+	if err := cmp.Or(
+		store.Write(a.inForcePath(), lastGoodVersion, c.source),
+		a.saveState(func() error { return store.Write(a.lastGoodPath(), lastGoodVersion, c.source) }),
+	); err != nil {
+		unsaved = err.Error()
+		a.Log.Error("cannot store the last good config", "error", err)
+	}
+	a.loop.do(func(in *intent) { in.unsaved = unsaved })
 }
 
 // saveState makes the state folder for write.

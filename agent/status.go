@@ -13,6 +13,7 @@ import (
 
 	"github.com/routedlb/routedlb/agent/api"
 	"github.com/routedlb/routedlb/agent/config"
+	"github.com/routedlb/routedlb/agent/internal/discovery"
 	"github.com/routedlb/routedlb/agent/internal/vip"
 	"github.com/routedlb/routedlb/bgp"
 	"github.com/routedlb/routedlb/internal/version"
@@ -22,13 +23,13 @@ func (s *snapshot) isReady() bool { return s.ready && s.proxy.Serving && !s.stop
 
 func (a *agent) status() *api.Status {
 	s := a.loop.snapshot()
-	status := s.status()
+	status := s.status(a.cluster.State())
 	status.StartedAt, status.HAProxy.OldWorkers = a.started, a.proxy.OldWorkers()
 	if s.plan != nil {
 		_, port, _ := net.SplitHostPort(a.MetricsListen)
 		number, _ := strconv.ParseUint(cmp.Or(port, "9179"), 10, 16)
 		for _, m := range s.plan.file.Fleet {
-			status.Fleet = append(status.Fleet, api.Member{Name: m.Name, Endpoint: netip.AddrPortFrom(m.Address, uint16(number))})
+			status.Fleet = append(status.Fleet, api.Member{Name: m.Name, Endpoint: netip.AddrPortFrom(m.Address, uint16(number)), TLS: a.secure})
 		}
 	}
 	return status
@@ -44,7 +45,7 @@ func (a *agent) localStatus() *api.Status {
 	return status
 }
 
-func (s *snapshot) status() *api.Status {
+func (s *snapshot) status(cluster discovery.State) *api.Status {
 	status := &api.Status{
 		Version: version.String(), Ready: s.isReady(), Config: s.config,
 		HAProxy: api.HAProxy{
@@ -52,7 +53,7 @@ func (s *snapshot) status() *api.Status {
 			Since: s.proxy.Since, Reloads: s.proxy.Reloads, Restarts: s.proxy.Restarts, WorkersStopped: s.proxy.WorkersStopped,
 		},
 		VIPs: []api.VIP{}, Services: []api.Service{}, Neighbors: []api.Neighbor{},
-		Drain: s.drains.Node, Repairs: map[string]int{},
+		Drain: s.drains.Node, Repairs: map[string]int{}, Kubernetes: s.kubernetesStatus(cluster),
 	}
 	status.Config.Proving = s.proxy.Proving
 	for _, kind := range []vip.Kind{vip.Address, vip.Rule, vip.Route, vip.Sysctl} {
@@ -76,7 +77,7 @@ func (s *snapshot) status() *api.Status {
 	for _, n := range s.neighbors {
 		status.Neighbors = append(status.Neighbors, neighborStatus(n))
 	}
-	status.Problems = s.problems()
+	status.Problems = s.problems(status.Kubernetes)
 	status.Healthy = len(status.Problems) == 0
 	return status
 }
@@ -118,7 +119,7 @@ func (s *snapshot) serviceStatus(i int) api.Service {
 	}
 	servers := s.proxy.Servers[standing.Name]
 	for j, b := range configured.Backends {
-		service.Backends[j] = api.Backend{Name: b.Name, Address: b.Address, State: "unknown"}
+		service.Backends[j] = api.Backend{Name: b.Name, Address: b.Address, State: "unknown", FromKubernetes: j >= len(s.plan.listed.Services[i].Backends)}
 		if backend := &service.Backends[j]; j < len(servers) {
 			backend.State, backend.Check, backend.Backup = string(servers[j].Status), servers[j].Check.String(), servers[j].Backup
 		}
@@ -127,7 +128,7 @@ func (s *snapshot) serviceStatus(i int) api.Service {
 }
 
 // problems lists what keeps the node from being healthy, causes before effects.
-func (s *snapshot) problems() []string {
+func (s *snapshot) problems(cluster *api.Kubernetes) []string {
 	problems := []string{}
 	add := func(applies bool, format string, args ...any) {
 		if applies {
@@ -141,6 +142,10 @@ func (s *snapshot) problems() []string {
 	add(s.unsaved != "", "the last good config is not stored: %s", s.unsaved)
 	add(s.ready && !s.proxy.Serving, "HAProxy is not serving: %s", s.proxy.Problem)
 	add(s.kernel.Problem != "", "the VIPs are not fully set up: %s", s.kernel.Problem)
+	if cluster != nil {
+		add(cluster.Error != "", "the cluster's Nodes are not followed, and the last known %d serve: %s", cluster.Nodes, cluster.Error)
+		add(cluster.Waiting != "", "a change of the cluster's Nodes is waiting: %s", cluster.Waiting)
+	}
 	for _, n := range s.neighbors {
 		add(n.State != bgp.Established && n.LastError == "", "neighbor %s is not connected yet", n.Name)
 		add(n.State != bgp.Established && n.LastError != "", "neighbor %s is down: %s", n.Name, n.LastError)

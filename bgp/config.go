@@ -14,6 +14,9 @@ type Config struct {
 	RouterID  netip.Addr
 	Neighbors []Neighbor
 	Routes    []Route
+	// NoticedAt, unless zero, is when the fault was noticed that Routes answers by
+	// lacking a route. The time until each router is told goes to Speaker.OnReaction.
+	NoticedAt time.Time
 }
 
 // Neighbor is one router.

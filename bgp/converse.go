@@ -33,12 +33,19 @@ func (s *session) converse(conn *net.TCPConn, located settings) error {
 		offer           *routerOffer
 		openTimer       = time.After(openTimeout)
 		again, startBFD <-chan time.Time
+		answered        time.Time
 		failures        = s.liveness.failures()
 	)
 	for {
 		// The first pass comes before GoBGP has the connection, so a router that
 		// kept our routes hears them all again before it hears that there are no more.
 		wanted := s.wanted.Load()
+		if at := wanted.noticedAt; at != answered && !at.IsZero() && offer != nil && s.onReaction != nil {
+			peer.afterUpdate.Store(new(func() { s.onReaction(time.Since(at)) }))
+		} else if at != answered {
+			peer.afterUpdate.Store(nil)
+		}
+		answered = wanted.noticedAt
 		if err := peer.announce(wanted.routes, hops); err != nil {
 			return err
 		}

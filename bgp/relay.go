@@ -23,6 +23,8 @@ type relay struct {
 	// ours and theirs are the ends of a loopback connection; GoBGP is given theirs.
 	ours, theirs *net.TCPConn
 	offer        atomic.Pointer[routerOffer]
+	// afterUpdate is called once, when the next UPDATE has been written to the router.
+	afterUpdate atomic.Pointer[func()]
 
 	once   sync.Once
 	reason error
@@ -150,8 +152,13 @@ func (r *relay) outbound() error {
 		}
 		// If the router has left, inbound reads why and ends the relay.
 		_, _ = r.router.Write(raw)
-		if kind == packet.BGP_MSG_NOTIFICATION {
+		switch kind {
+		case packet.BGP_MSG_NOTIFICATION:
 			return explainSent(raw[headerLength:])
+		case packet.BGP_MSG_UPDATE:
+			if done := r.afterUpdate.Swap(nil); done != nil {
+				(*done)()
+			}
 		}
 	}
 }

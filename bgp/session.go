@@ -28,8 +28,9 @@ func (s settings) internal() bool { return s.RemoteAS == s.asn }
 
 // wishes are what can change while a session lasts.
 type wishes struct {
-	routes []Route
-	bfd    bfd.Timers
+	routes    []Route
+	noticedAt time.Time
+	bfd       bfd.Timers
 }
 
 const (
@@ -49,11 +50,12 @@ var (
 // session keeps one neighbour connected and up to date.
 type session struct {
 	settings
-	log      *slog.Logger
-	wanted   *notify.Latest[wishes]
-	status   *notify.Latest[Status]
-	engine   *engine
-	liveness *liveness
+	log        *slog.Logger
+	wanted     *notify.Latest[wishes]
+	status     *notify.Latest[Status]
+	engine     *engine
+	liveness   *liveness
+	onReaction func(time.Duration)
 	// restarting holds until the first session is established.
 	restarting bool
 	// explained means that the last error came from the router in so many words.
@@ -69,7 +71,7 @@ func (sp *Speaker) newSession(wanted settings, replaced *session) *session {
 	s := &session{
 		settings: wanted, log: sp.log.With("neighbor", wanted.Name()), restarting: sp.restarting || replaced != nil,
 		wanted: notify.NewLatest[wishes](notify.NewSignal()), status: notify.NewLatest[Status](sp.changed),
-		wasUp: make(chan struct{}), done: make(chan struct{}),
+		wasUp: make(chan struct{}), done: make(chan struct{}), onReaction: sp.OnReaction,
 	}
 	s.life, s.stop = context.WithCancelCause(context.Background())
 	status := Status{Name: s.Name(), Address: s.Address, State: Connecting, Since: time.Now(), RemoteAS: s.RemoteAS}
@@ -86,9 +88,9 @@ func (sp *Speaker) newSession(wanted settings, replaced *session) *session {
 	return s
 }
 
-func (s *session) want(routes []Route, timers bfd.Timers) {
-	if old := s.wanted.Load(); old.bfd != timers || !slices.Equal(old.routes, routes) {
-		s.wanted.Store(wishes{routes, timers})
+func (s *session) want(next wishes) {
+	if old := s.wanted.Load(); old.bfd != next.bfd || !slices.Equal(old.routes, next.routes) {
+		s.wanted.Store(next)
 	}
 }
 

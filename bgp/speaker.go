@@ -21,6 +21,9 @@ import (
 
 // Speaker holds a session with each neighbour. Its methods are for one goroutine.
 type Speaker struct {
+	// OnReaction, if set before the first Set, is called from any goroutine, and must not wait.
+	OnReaction func(time.Duration)
+
 	log      *slog.Logger
 	changed  notify.Signal
 	bfd      bfd.Server
@@ -66,11 +69,11 @@ func (sp *Speaker) Set(c Config) {
 			added = append(added, s)
 		}
 		delete(old, n.Name())
-		s.want(c.Routes, n.BFD)
+		s.want(wishes{c.Routes, c.NoticedAt, n.BFD})
 		sp.sessions = append(sp.sessions, s)
 	}
 	for _, s := range old {
-		if s.want(c.Routes, s.wanted.Load().bfd); !slices.Contains(sp.leaving, s) {
+		if s.want(wishes{c.Routes, c.NoticedAt, s.wanted.Load().bfd}); !slices.Contains(sp.leaving, s) {
 			sp.leaving = append(sp.leaving, s)
 			sp.running.Go(func() { s.leaveAfter(added) })
 		}

@@ -16,7 +16,7 @@ func killHAProxy(h *lab.Host) {
 	}
 }
 
-var apiPort = netip.AddrPortFrom(apiVIP, 6443)
+var apiPort, webPort = netip.AddrPortFrom(apiVIP, 6443), netip.AddrPortFrom(ingressVIP, 80)
 
 func TestWhereServicesAnswer(t *testing.T) {
 	r := newRig(t)

@@ -48,6 +48,7 @@ func startEtcd(t *testing.T, l *lab.Lab, nodes *lab.Host) {
 		t.Fatal(err)
 	}
 	l.WriteFile("kube/accounts.key", string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})))
+	writeCertificate(t, l, "kube/serving", apiVIP)
 	l.WriteFile("kube/tokens", "test-token,tester,1,system:masters\n")
 	nodes.Start(nil, "etcd", "--data-dir", filepath.Join(l.Dir, "kube/etcd"), "--log-level", "error",
 		"--listen-client-urls", "http://127.0.0.1:2379", "--advertise-client-urls", "http://127.0.0.1:2379")
@@ -56,7 +57,7 @@ func startEtcd(t *testing.T, l *lab.Lab, nodes *lab.Host) {
 func startAPIServer(l *lab.Lab, nodes *lab.Host, addr netip.Addr) *lab.Process {
 	dir := filepath.Join(l.Dir, "kube")
 	return nodes.Start(nil, "kube-apiserver", "--etcd-servers", "http://127.0.0.1:2379",
-		"--bind-address", addr.String(), "--advertise-address", addr.String(), "--cert-dir", filepath.Join(dir, addr.String()),
+		"--bind-address", addr.String(), "--advertise-address", addr.String(), "--tls-cert-file", dir+"/serving.crt", "--tls-private-key-file", dir+"/serving.key",
 		"--service-account-key-file", dir+"/accounts.key", "--service-account-signing-key-file", dir+"/accounts.key",
 		"--service-account-issuer", "https://kubernetes.default.svc", "--service-cluster-ip-range", "10.96.0.0/24",
 		"--token-auth-file", dir+"/tokens", "--authorization-mode", "RBAC", "--shutdown-delay-duration", "5s")

@@ -48,6 +48,7 @@ func (r statRow) state() ServerState {
 const (
 	allProxies   = -1
 	frontendRows = 1
+	backendRows  = 2
 	serverRows   = 4
 )
 
@@ -57,43 +58,10 @@ func (s *session) stat(proxyID int) (map[string][]statRow, error) {
 	return s.statOf(proxyID, serverRows)
 }
 
-func (s *session) statOf(proxyID, kind int) (map[string][]statRow, error) {
-	answer, err := s.ask(fmt.Sprintf("show stat %d %d -1", proxyID, kind))
-	if err != nil {
-		return nil, err
-	}
-	return parseStat(answer)
-}
-
-var statColumns = []string{
-	"# pxname", "svname", "iid", "status", "bck", "weight",
-	"check_status", "check_code", "last_chk", "check_health", "check_rise", "check_fall",
-}
-
-func parseStat(text []byte) (map[string][]statRow, error) {
-	reader := csv.NewReader(bytes.NewReader(text))
-	reader.ReuseRecord, reader.LazyQuotes = true, true
-	header, err := reader.Read()
-	if err != nil {
-		return nil, fmt.Errorf("gave statistics without a header: %w", err)
-	}
-	at := make([]int, len(statColumns))
-	for i, name := range statColumns {
-		if at[i] = slices.Index(header, name); at[i] < 0 {
-			return nil, fmt.Errorf("gave statistics without the column %q", name)
-		}
-	}
+func (s *session) statOf(proxyID, kinds int) (map[string][]statRow, error) {
 	rows := map[string][]statRow{}
-	for {
-		fields, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return rows, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("gave unreadable statistics: %w", err)
-		}
-		// Cloned, or each row would keep its whole line alive.
-		text := func(i int) string { return strings.Clone(fields[at[i]]) }
-		number := func(i int) int { n, _ := strconv.Atoi(fields[at[i]]); return n }
+	err := s.eachRow(proxyID, kinds, statColumns, func(row statFields) {
+		text, number := row.text, row.number
 		status, remark, _ := strings.Cut(text(3), " ")
 		backend := text(0)
 		rows[backend] = append(rows[backend], statRow{
@@ -102,6 +70,57 @@ func parseStat(text []byte) (map[string][]statRow, error) {
 			check:  Check{code: strings.TrimPrefix(text(6), "* "), status: number(7), detail: failureDetail(text(6), text(8))},
 			health: number(9), rise: number(10), fall: number(11),
 		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return rows, nil
+}
+
+var statColumns = []string{
+	"# pxname", "svname", "iid", "status", "bck", "weight",
+	"check_status", "check_code", "last_chk", "check_health", "check_rise", "check_fall",
+}
+
+// statFields is one line of `show stat`, indexed by the columns that were asked for.
+type statFields struct {
+	fields []string
+	at     []int
+}
+
+// text is cloned, or it would keep its whole line alive.
+func (f statFields) text(column int) string { return strings.Clone(f.fields[f.at[column]]) }
+
+func (f statFields) number(column int) int {
+	n, _ := strconv.Atoi(f.fields[f.at[column]])
+	return n
+}
+
+func (s *session) eachRow(proxyID, kinds int, columns []string, visit func(statFields)) error {
+	answer, err := s.ask(fmt.Sprintf("show stat %d %d -1", proxyID, kinds))
+	if err != nil {
+		return err
+	}
+	reader := csv.NewReader(bytes.NewReader(answer))
+	reader.ReuseRecord, reader.LazyQuotes = true, true
+	header, err := reader.Read()
+	if err != nil {
+		return fmt.Errorf("gave statistics without a header: %w", err)
+	}
+	at := make([]int, len(columns))
+	for i, name := range columns {
+		if at[i] = slices.Index(header, name); at[i] < 0 {
+			return fmt.Errorf("gave statistics without the column %q", name)
+		}
+	}
+	for {
+		fields, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("gave unreadable statistics: %w", err)
+		}
+		visit(statFields{fields, at})
 	}
 }
 

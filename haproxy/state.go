@@ -19,6 +19,8 @@ type State struct {
 	PID int
 	// Since is when Serving last changed.
 	Since time.Time
+	// NoticedAt is when word of the latest change to Serving or Servers reached us.
+	NoticedAt time.Time
 	// Servers holds each service's servers in the order of Config, while Serving.
 	Servers map[string][]ServerState
 

@@ -244,7 +244,7 @@ func (s *Supervisor) follow(w *worker, t *target) {
 		s.worker, s.unfollow = w, cancel
 		s.tasks.Go(func() {
 			defer cancel()
-			err := w.watch(ctx, func() { s.update(func(*State) {}) })
+			err := w.watch(ctx, func(noticed time.Time) { s.update(func(state *State) { state.NoticedAt = noticed }) })
 			s.lose(w, err)
 		})
 	}
@@ -270,7 +270,7 @@ func (s *Supervisor) lose(w *worker, cause error) {
 		problem = fmt.Sprintf("the worker (pid %d) %v", w.info.pid, cause)
 	}
 	s.worker = nil
-	s.publish(func(state *State) { state.Problem = problem })
+	s.publish(func(state *State) { state.Problem, state.NoticedAt = problem, time.Now() })
 	s.lost.Raise()
 }
 

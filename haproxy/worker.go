@@ -170,7 +170,7 @@ func (w *worker) catchUp(written, last *estate) error {
 }
 
 // watch calls changed after each change, and returns why it can follow no more.
-func (w *worker) watch(ctx context.Context, changed func()) error {
+func (w *worker) watch(ctx context.Context, changed func(noticed time.Time)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
@@ -186,7 +186,7 @@ func (w *worker) watch(ctx context.Context, changed func()) error {
 	defer secondLook.Stop()
 	recent, seen := map[string]bool{}, w.latest.Load()
 	var stoppingSince time.Time
-	for {
+	for noticed := time.Now(); ; {
 		// Silence is counted from the last answer, which is at most a beat old.
 		stall := time.Duration(w.stallTimeout.Load())
 		beat := min(stall/4, 250*time.Millisecond)
@@ -196,6 +196,7 @@ func (w *worker) watch(ctx context.Context, changed func()) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-w.stale.wake:
+			noticed = time.Now()
 			if names := w.stale.take(); names != nil {
 				err = w.read(names)
 				if len(recent) == 0 {
@@ -218,7 +219,7 @@ func (w *worker) watch(ctx context.Context, changed func()) error {
 		}
 		if now := w.latest.Load(); now != seen {
 			seen = now
-			changed()
+			changed(noticed)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,6 +19,8 @@ type Member struct {
 	// Endpoint is its read-only port, taken to have the same number as ours. It
 	// is not valid for a node without an address.
 	Endpoint netip.AddrPort `json:"endpoint"`
+	// TLS means that our port speaks TLS, and so theirs is taken to.
+	TLS bool `json:"tls,omitempty"`
 }
 
 // Fleet is the status of every node of an LB file.
@@ -36,8 +39,13 @@ type FleetNode struct {
 // fleetPatience is all that a node which is gone can cost.
 const fleetPatience = time.Second
 
-// AskFleet asks the other members of own's fleet, all at once.
-func AskFleet(ctx context.Context, own *Status) *Fleet {
+// AskFleet asks the other members of own's fleet, all at once. transport
+// supplies certificates and passwords, and may be nil.
+func AskFleet(ctx context.Context, own *Status, transport http.RoundTripper) *Fleet {
+	if transport == nil {
+		// Not the default one, which would go through a proxy.
+		transport = &http.Transport{DisableKeepAlives: true}
+	}
 	ctx, cancel := context.WithTimeout(ctx, fleetPatience)
 	defer cancel()
 	members := own.Fleet
@@ -54,7 +62,7 @@ func AskFleet(ctx context.Context, own *Status) *Fleet {
 		}
 		asking.Go(func() {
 			var err error
-			if node.Status, err = askMember(ctx, m); err != nil {
+			if node.Status, err = askMember(ctx, m, transport); err != nil {
 				node.Error = err.Error()
 			}
 		})
@@ -66,22 +74,31 @@ func AskFleet(ctx context.Context, own *Status) *Fleet {
 	return fleet
 }
 
-func askMember(ctx context.Context, m Member) (*Status, error) {
+func askMember(ctx context.Context, m Member, transport http.RoundTripper) (*Status, error) {
 	if !m.Endpoint.IsValid() {
 		return nil, errors.New("its address is not in the file; add it")
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+m.Endpoint.String()+"/v1/status", nil)
+	scheme := "http://"
+	if m.TLS {
+		scheme = "https://"
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+m.Endpoint.String()+"/v1/status", nil)
 	if err != nil {
 		return nil, err
 	}
-	// Not the default transport, which would go through a proxy.
-	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
-	if errors.Is(err, context.DeadlineExceeded) {
+	response, err := transport.RoundTrip(request)
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
 		return nil, fmt.Errorf("no answer from %s within %s", m.Endpoint, fleetPatience)
-	} else if err != nil {
+	case errors.As(err, new(*tls.CertificateVerificationError)):
+		return nil, fmt.Errorf("%w; name its CA with --http-config", err)
+	case err != nil:
 		return nil, err
 	}
 	defer response.Body.Close()
+	if response.StatusCode == http.StatusUnauthorized {
+		return nil, fmt.Errorf("%s wants a valid password; give one with --http-config", m.Endpoint)
+	}
 	var status Status
 	if err := json.NewDecoder(io.LimitReader(response.Body, 256<<20)).Decode(&status); err != nil || response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("%s answers %q, and no status", m.Endpoint, response.Status)

@@ -27,12 +27,28 @@ type Status struct {
 	Neighbors []Neighbor `json:"neighbors"`
 	// Fleet is absent for a single-node file.
 	Fleet []Member `json:"fleet,omitempty"`
+	// Kubernetes is absent unless a service has backend_nodes.
+	Kubernetes *Kubernetes `json:"kubernetes,omitempty"`
 	// Drain is absent unless the node is drained.
 	Drain *Drain `json:"drain,omitempty"`
 	// DrainedBackends holds each as SERVICE/NAME.
 	DrainedBackends []string `json:"drained_backends,omitempty"`
 	// Repairs counts the addresses, rules, routes and sysctls that had to be put back, by kind.
 	Repairs map[string]int `json:"repairs"`
+}
+
+// Kubernetes is the standing of the backends that come from a cluster's Nodes.
+type Kubernetes struct {
+	// Connected means that the Nodes are being followed. If not, Error says why, once that is known.
+	Connected bool      `json:"connected"`
+	Error     string    `json:"error,omitempty"`
+	Since     time.Time `json:"since"`
+	// Nodes counts those that are backends.
+	Nodes int `json:"nodes"`
+	// Departed names those of them that the cluster has since removed or changed.
+	Departed []string `json:"departed,omitempty"`
+	// Waiting says why a change is not in force yet.
+	Waiting string `json:"waiting,omitempty"`
 }
 
 // Drain is a node's drain. Until WithdrawAt its routes carry GRACEFUL_SHUTDOWN.
@@ -115,6 +131,8 @@ type Backend struct {
 	State  string `json:"state"`
 	Check  string `json:"check,omitempty"`
 	Backup bool   `json:"backup,omitempty"`
+	// FromKubernetes means that it is a Node, and not listed in the file.
+	FromKubernetes bool `json:"from_kubernetes,omitempty"`
 }
 
 // Neighbor is the standing of one BGP session.

@@ -8,11 +8,6 @@ import (
 	"github.com/routedlb/routedlb/internal/yamlin"
 )
 
-const (
-	maxServiceBackends = 10_000
-	maxFileBackends    = 1_000_000
-)
-
 // survey is what the checks of one node need to know about the whole fleet.
 type survey struct {
 	addresses map[netip.Addr]*Node
@@ -26,7 +21,6 @@ type survey struct {
 	unrouted map[netip.Addr][]*Node
 	// unplaced are the nodes whose address is not known, so that no range can skip it.
 	unplaced []*Node
-	backends int
 }
 
 func surveyFleet(fleet, chosen []*member, machine *Machine) *survey {
@@ -121,6 +115,7 @@ func (m *member) expandBackends(s *Service, fleet *survey) {
 	case m.Failed(s) || slices.ContainsFunc(m.Findings[before:], func(f yamlin.Finding) bool { return !f.Warning }):
 	case s.MinBackends == 0:
 		e.warn(&s.MinBackends, "min_backends is 0, so the service counts as healthy with every backend dead; use 1 or more")
+	case s.BackendNodes != nil:
 	case len(s.Backends) == 0:
 		e.warn(&s.Hosts, "there are no backend_hosts, so the service stays unhealthy and cannot advertise a VIP; add them when they exist")
 	case s.MinBackends > len(s.Backends):
@@ -178,8 +173,8 @@ func (e *expansion) add(h *Host) bool {
 		}
 		e.names[name] = h
 		s.Backends = append(s.Backends, haproxy.Server{Name: name, Address: address, Options: h.Opts})
-		if e.fleet.backends++; len(s.Backends) > maxServiceBackends || e.fleet.backends > maxFileBackends {
-			e.fail(&h.IP, "this passes the limit of %d backends in a service, or %d in a file; narrow the ranges", maxServiceBackends, maxFileBackends)
+		if len(s.Backends) > maxServiceBackends {
+			e.fail(&h.IP, "this passes the limit of %d backends in a service; narrow the ranges", maxServiceBackends)
 			return false
 		}
 	}

@@ -47,7 +47,7 @@ func (m *member) blank(field any, empty bool) bool {
 }
 
 // check finds what no single value shows, and expands the backends.
-func (m *member) check(fleet *survey) {
+func (m *member) check(fleet *survey, configPath string) {
 	n := m.node
 	if len(n.Services) == 0 && len(m.Findings) == 0 {
 		if !m.given(&n.Services) {
@@ -80,6 +80,7 @@ func (m *member) check(fleet *survey) {
 		first[s.Name] = s
 		m.checkVIPs(s, fleet)
 		m.expandBackends(s, fleet)
+		m.checkBackendNodes(s, configPath)
 		m.checkSlips(s)
 	}
 	m.checkPorts()
@@ -107,8 +108,6 @@ func (m *member) checkSlips(s *Service) {
 		in.warn(&s.BackendOpts, "HAProxy reads \"inter %[1]s\" as milliseconds; write %[1]ss or %[1]sms", inter)
 	}
 }
-
-const maxVIPs = 4096
 
 func routable(a netip.Addr) bool {
 	return a.Zone() == "" && (a.IsGlobalUnicast() || a.Is4() && a.IsLinkLocalUnicast())

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"time"
 
+	"github.com/routedlb/routedlb/haproxy"
 	"github.com/routedlb/routedlb/internal/yamlin"
 )
 
@@ -57,7 +59,11 @@ func (m *member) lintAPI(s *Service) {
 		slowest time.Duration
 		plain   bool
 	)
-	for _, b := range s.Backends {
+	backends := s.Backends
+	if s.BackendNodes != nil {
+		backends = append(slices.Clip(backends), haproxy.Server{Address: netip.AddrPortFrom(netip.Addr{}, s.BackendPort)})
+	}
+	for _, b := range backends {
 		options := s.BackendOpts.With(b.Options)
 		_, checkTLS := options.Value("check-ssl")
 		_, otherPort := options.Value("port")
@@ -74,6 +80,9 @@ func (m *member) lintAPI(s *Service) {
 	}
 	if idle := s.Timeouts.Idle; idle != 0 && idle < longestWatch {
 		in.warn(&s.Timeouts.Idle, "an idle timeout of %s cuts watches, `oc logs -f` and `oc exec`; use 1h or more", idle)
+	}
+	if s.BackendNodes != nil && len(s.Hosts) == 0 {
+		in.warn(&s.BackendNodes, "the API's backends come only from the API, so a new load balancer may never find them; list the masters under backend_hosts too")
 	}
 	if s.Required || m.node.StrictVIPs {
 		return
@@ -128,6 +137,7 @@ func (s *Service) firstDifference(other *Service) (key string, field any) {
 		same  bool
 	}{
 		{"backend_hosts", &s.Hosts, maps.Equal(s.targets(), other.targets())},
+		{"backend_nodes", &s.BackendNodes, reflect.DeepEqual(s.BackendNodes, other.BackendNodes)},
 		{"healthcheck", &s.Healthcheck, s.Healthcheck.String() == other.Healthcheck.String()},
 		{"backend_opts", &s.BackendOpts, s.BackendOpts.String() == other.BackendOpts.String()},
 		{"min_backends", &s.MinBackends, s.MinBackends == other.MinBackends},

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -38,6 +39,9 @@ type File struct {
 	Lints Problems
 
 	places map[*Node]nodePlaces
+	// vips and listeners are the whole fleet's.
+	vips      map[netip.Addr]bool
+	listeners map[netip.AddrPort]bool
 }
 
 // Member is a node of the fleet. Its Address is not valid if the file gives none.
@@ -46,10 +50,7 @@ type Member struct {
 	Address netip.Addr
 }
 
-const (
-	fleetKey = "configs"
-	maxNodes = 256
-)
+const fleetKey = "configs"
 
 // Read returns the bytes of a file, or Problems. It reads no more than Parse accepts.
 func Read(path string) ([]byte, error) {
@@ -66,7 +67,13 @@ func readAtMost(path string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, limit))
+	// Sized at once, since growing would take several times the file's size.
+	var text bytes.Buffer
+	if info, err := f.Stat(); err == nil {
+		text.Grow(int(min(info.Size(), limit)) + bytes.MinRead)
+	}
+	_, err = text.ReadFrom(io.LimitReader(f, limit))
+	return text.Bytes(), err
 }
 
 func describeReadError(err error) string {
@@ -93,7 +100,7 @@ func Load(path string, options Options) (*File, error) {
 // nodes that were not asked for do not count, so that one node's slip cannot
 // take down the fleet.
 func Parse(path string, data []byte, options Options) (*File, error) {
-	root, findings := yamlin.Parse(data)
+	root, findings := yamlin.Parse(data, yamlin.LimitsOf(&Node{}, &Service{}))
 	if root == nil {
 		return nil, newProblems(path, findings)
 	}
@@ -112,8 +119,9 @@ func Parse(path string, data []byte, options Options) (*File, error) {
 		}
 	}
 	known := surveyFleet(fleet, chosen, options.Machine)
+	file.vips, file.listeners = known.vips, known.listeners
 	for _, m := range chosen {
-		m.check(known)
+		m.check(known, path)
 		m.readPasswords(path, options)
 		findings = append(findings, m.Findings...)
 		file.Nodes = append(file.Nodes, m.node)
@@ -165,6 +173,9 @@ func decodeFleet(root *yaml.Node) ([]*member, []yamlin.Finding) {
 				return nil, top.Findings
 			}
 		}
+		if refusal := refuseTooManyBackends([]*yaml.Node{root}); refusal != nil {
+			return nil, refusal
+		}
 		return []*member{decodeMember("", root)}, nil
 	}
 	for _, e := range entries {
@@ -178,6 +189,9 @@ func decodeFleet(root *yaml.Node) ([]*member, []yamlin.Finding) {
 	if nodes.Kind != yaml.MappingNode || len(nodes.Content) == 0 || len(nodes.Content) > 2*maxNodes {
 		note(entries[at].Key, false, "%s must name 1 to %d nodes; write each as \"lb1:\" with its keys indented below", fleetKey, maxNodes)
 		return nil, top.Findings
+	}
+	if refusal := refuseTooManyBackends(nodes.Content); refusal != nil {
+		return nil, refusal
 	}
 	for _, e := range top.Entries(nodes) {
 		if !nodeName.MatchString(e.Key.Value) {

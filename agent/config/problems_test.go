@@ -57,6 +57,9 @@ func TestEachMistakeDrawsOneMessage(t *testing.T) {
 		{"192.168.11.10", "192.168.11.10/24", "15:13", "one host or a whole network"},
 		{"192.168.11.10", "192.168.11.20-192.168.11.10", "15:13", "backwards"},
 		{"192.168.11.10", "192.168.11.10-20", "15:13", "write both in full"},
+		{"required: true", "backend_nodes: worker", "8:20", "needs a way to the cluster"},
+		{"required: true", "backend_nodes: a b c", "8:20", "not a label selector"},
+		{"required: true", "backend_nodes:", "8:5", "every Node or none"},
 		{"192.168.11.10", "10.0.0.0/8", "15:13", "limit of 4096"},
 		{"192.168.11.10", "192.168.100.240", "15:13", "proxy to itself"},
 		{"192.168.11.10", "127.0.0.1", "15:13", "proxy to itself"},
@@ -128,12 +131,17 @@ func TestLimits(t *testing.T) {
 		bomb += "a" + string(n) + ": &a" + string(n) + " [" + strings.Repeat("*a"+string(n-1)+", ", 10) + "]\n"
 	}
 	for want, text := range map[string]string{
-		"larger than the limit":    strings.Repeat("#", 33<<20),
-		"deeper than the limit":    strings.Repeat("[", 100) + strings.Repeat("]", 100),
-		"aliases expanded":         bomb,
-		"stands inside the value":  "services: &s [*s]",
-		"items, and the limit is":  "services: [" + strings.Repeat("{}, ", 5001) + "]",
-		"10000 backends in a serv": edit(t, single, "192.168.11.10", "10.1.0.0/20\n      - 10.2.0.0/20\n      - 10.3.0.0/20"),
+		"larger than the limit":     strings.Repeat("#", 33<<20),
+		"deeper than the limit":     strings.Repeat("[", 100) + strings.Repeat("]", 100),
+		"aliases expanded":          bomb,
+		"stands inside the value":   "services: &s [*s]",
+		"items, and the limit is":   "services: [" + strings.Repeat("{}, ", 5001) + "]",
+		"limit of 1000000 backends": "services:\n" + strings.Repeat("- backend_hosts: 10.1.0.0/20\n", 250),
+		// The syntax errors at their ends show that these are refused unparsed.
+		"more items than the limit of 5000":             "services:\n" + strings.Repeat("- name: "+strings.Repeat("x", 300)+"\n", 5001) + "]",
+		"more items than the limit of 10000":            `{"services":[{"backend_hosts":[` + strings.Repeat(`{"ip":"10.0.0.1"},`, 100_000),
+		"the file holds more than the limit of 5000000": "a: [" + strings.Repeat("a,", 5_000_000),
+		"10000 backends in a serv":                      edit(t, single, "192.168.11.10", "10.1.0.0/20\n      - 10.2.0.0/20\n      - 10.3.0.0/20"),
 	} {
 		if got := problemsOf(text); len(got) != 1 || !strings.Contains(got[0].Message, want) {
 			t.Errorf("want %q, got:\n%.500v", want, got)

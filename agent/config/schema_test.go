@@ -29,6 +29,7 @@ type object = map[string]any
 var sectionOf = map[string]string{
 	"Node": "Node keys", "Neighbor": "Neighbour keys", "Service": "Service keys", "Host": "Backend keys",
 	"RouteAttributes": "Route attributes", "FlapDamping": "Flap damping", "BFD": "BFD keys", "Timeouts": "Timeout keys",
+	"BackendNodes": "Keys of backend_nodes",
 }
 
 type schemaBuilder struct {

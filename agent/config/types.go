@@ -33,7 +33,11 @@ type Node struct {
 	FlapDamping     FlapDamping       `yaml:"flap_damping,omitempty"`
 	RouteAttributes RouteAttributes   `yaml:"route_attributes,omitempty"`
 	VIPAttributes   []RouteAttributes `yaml:"vip_attributes,omitempty" most:"4096"`
+	Kubeconfig      string            `yaml:"kubeconfig,omitempty"`
 	Services        []Service         `yaml:"services" item:"service" most:"5000"`
+
+	// KubeconfigPath is where Kubeconfig leads from the LB file. It is empty if no service needs it.
+	KubeconfigPath string `yaml:"-"`
 }
 
 // Neighbor is a BGP router.
@@ -72,6 +76,7 @@ type Service struct {
 	BackendOpts  haproxy.ServerOptions `yaml:"backend_opts,omitempty"`
 	BackendPort  uint16                `yaml:"backend_port,omitempty" min:"1"`
 	Hosts        []Host                `yaml:"backend_hosts" item:"host" most:"10000"`
+	BackendNodes *BackendNodes         `yaml:"backend_nodes,omitempty"`
 	AllowFrom    []netip.Prefix        `yaml:"allow_from,omitempty" most:"10000"`
 	// VIPsOnly keeps the service off the node's own addresses.
 	VIPsOnly       bool                  `yaml:"vips_only,omitempty"`

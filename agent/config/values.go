@@ -1,8 +1,10 @@
 package config
 
 import (
+	"encoding/binary"
 	"fmt"
 	"log/slog"
+	"math/bits"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -86,8 +88,6 @@ type AddressRange struct {
 	First, Last netip.Addr
 }
 
-const maxRangeSize = 4096
-
 // UnmarshalText reads an address, "first-last", or a CIDR.
 func (r *AddressRange) UnmarshalText(text []byte) error {
 	parsed, err := parseRange(string(text))
@@ -102,7 +102,7 @@ func (r *AddressRange) UnmarshalText(text []byte) error {
 		return fmt.Errorf("%s mixes IPv4 and IPv6; write a range for each", shown)
 	case parsed.Last.Less(parsed.First):
 		return fmt.Errorf("%s runs backwards; write the lower address first", shown)
-	case len(parsed.addresses()) > maxRangeSize:
+	case parsed.size() > maxRangeSize:
 		return fmt.Errorf("%s holds more than the limit of %d addresses; narrow it", shown, maxRangeSize)
 	}
 	*r = parsed
@@ -125,8 +125,8 @@ func parseRange(text string) (r AddressRange, err error) {
 		return r, fmt.Errorf("%s does not end in an address; write both in full, as in 192.168.12.10-192.168.12.20", yamlin.Quote(text))
 	}
 	// A range has no mask, but one that is exactly a /24 or more is surely a network.
-	for bits := 24; r.First.Is4() && bits >= 20; bits-- {
-		if p := netip.PrefixFrom(r.First, bits); p == p.Masked() && lastAddress(p) == r.Last {
+	for length := 24; r.First.Is4() && length >= 20; length-- {
+		if p := netip.PrefixFrom(r.First, length); p == p.Masked() && lastAddress(p) == r.Last {
 			return usable(p), nil
 		}
 	}
@@ -163,10 +163,19 @@ func (r AddressRange) MarshalText() ([]byte, error) {
 
 func (r AddressRange) single() bool { return r.First == r.Last }
 
-// addresses stops one past the limit.
+// size stops one past the limit.
+func (r AddressRange) size() int {
+	first, last := r.First.As16(), r.Last.As16()
+	low, borrow := bits.Sub64(binary.BigEndian.Uint64(last[8:]), binary.BigEndian.Uint64(first[8:]), 0)
+	if high, _ := bits.Sub64(binary.BigEndian.Uint64(last[:]), binary.BigEndian.Uint64(first[:]), borrow); high != 0 {
+		return maxRangeSize + 1
+	}
+	return int(min(low, maxRangeSize)) + 1
+}
+
 func (r AddressRange) addresses() []netip.Addr {
 	var all []netip.Addr
-	for a := r.First; a.IsValid() && !r.Last.Less(a) && len(all) <= maxRangeSize; a = a.Next() {
+	for a := r.First; a.IsValid() && !r.Last.Less(a); a = a.Next() {
 		all = append(all, a)
 	}
 	return all

@@ -71,6 +71,7 @@ Signals:
 	flags.StringVar(&options.RunDir, "run-dir", api.DefaultRunDir, "the `folder` for sockets and haproxy.cfg")
 	flags.StringVar(&options.StateDir, "state-dir", "/var/lib/routedlb", "the `folder` for what must survive a reboot")
 	flags.StringVar(&options.MetricsListen, "metrics-listen", ":9179", "the `address` of the read-only HTTP port, or \"\" for none")
+	flags.StringVar(&options.WebConfig, "web-config", "", "a Prometheus web configuration `file`, for TLS and passwords on that port")
 	flags.StringVar(&options.HAProxyBinary, "haproxy-binary", "", "the `path` of HAProxy (default: from PATH)")
 	flags.StringVar(&options.HAProxyUnit, "haproxy-unit", "", "the systemd `unit` that runs HAProxy (default: the agent runs it)")
 	flags.Var(&logFormat, "log-format", "the form of log lines")

@@ -27,7 +27,7 @@ type installConfig struct {
 }
 
 func (d *draft) readInstallConfig(text []byte) error {
-	root, findings := yamlin.Parse(text)
+	root, findings := yamlin.Parse(text, nil)
 	if root == nil {
 		return d.failAt(findings)
 	}

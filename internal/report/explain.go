@@ -63,6 +63,9 @@ func Explain(s *api.Status, address netip.Addr) (*Explanation, error) {
 			add("neighbor "+n.Name, true, "established, BFD "+n.BFD)
 		}
 	}
+	if k := s.Kubernetes; k != nil {
+		add("Kubernetes", k.Connected && k.Waiting == "" && k.Nodes > 0, cmp.Or(k.Error, k.Waiting, "backend_nodes selects "+Count(k.Nodes, "Node")))
+	}
 	// Last, as it explains a surprise and never a withdrawal by itself.
 	if s.Config.LastGood {
 		add("file", false, "refused, so an earlier config is in force: "+s.Config.Errors.Error())

@@ -182,6 +182,9 @@ func (v statusView) notes() string {
 	for _, vip := range v.VIPs {
 		note(vip.Flaps > 0, "flap damping holds %s against %s", Count(vip.Flaps, "withdrawal"), vip.Address)
 	}
+	if k := v.Kubernetes; k != nil && k.Waiting == "" {
+		note(k.Departed != nil, "these Nodes have left or changed, and stay backends while a service needs them: %s", strings.Join(k.Departed, " "))
+	}
 	note(v.Config.Edited && !v.Config.LastGood && !v.Config.Applying, "%s", editedNote)
 	note(v.Config.Proving != nil, "a reload is waiting for the new backends of %s", strings.Join(v.Config.Proving, ", "))
 	note(v.DrainedBackends != nil, "drained backends: %s", strings.Join(v.DrainedBackends, " "))

@@ -66,6 +66,19 @@ func (d *Decoder) Decode(n *yaml.Node, pointer any, name string) {
 // Keys returns the keys of the struct at pointer.
 func Keys(pointer any) []string { return shapeOf(reflect.TypeOf(pointer).Elem()).keys }
 
+// LimitsOf returns the limits on the lists of the structs at pointers.
+func LimitsOf(pointers ...any) ListLimits {
+	limits := ListLimits{}
+	for _, pointer := range pointers {
+		for key, f := range shapeOf(reflect.TypeOf(pointer).Elem()).fields {
+			if most, limited := tagNumber(f, "most"); limited {
+				limits[key] = int(most)
+			}
+		}
+	}
+	return limits
+}
+
 type field struct {
 	key   string
 	index int

@@ -21,8 +21,10 @@ const (
 	MaxValues = 5_000_000
 )
 
+const tooDeep = "values are nested deeper than the limit of %d; flatten them"
+
 // Parse returns the file's one document, or nil if it cannot be used.
-func Parse(data []byte) (*yaml.Node, []Finding) {
+func Parse(data []byte, limits ListLimits) (*yaml.Node, []Finding) {
 	start := Place{1, 1}
 	if len(data) > MaxBytes {
 		return nil, []Finding{errorAt(start, "the file is larger than the limit of %d MiB; share lists with anchors, or use address ranges", MaxBytes>>20)}
@@ -33,6 +35,11 @@ func Parse(data []byte) (*yaml.Node, []Finding) {
 	}
 	if bytes.HasPrefix(data, []byte("$ANSIBLE_VAULT")) {
 		return nil, []Finding{errorAt(start, "the file is encrypted with Ansible Vault; decrypt it with `ansible-vault decrypt`")}
+	}
+	if len(data) >= skimFrom {
+		if refusal := skim(data, limits); refusal != nil {
+			return nil, refusal
+		}
 	}
 	if json.Valid(data) {
 		data = jsonAsYAML(data)
@@ -181,7 +188,7 @@ func (m *mender) walk(n *yaml.Node, depth int) int {
 		return size
 	}
 	if depth > MaxDepth {
-		m.refuse(n, "values are nested deeper than the limit of %d; flatten them", MaxDepth)
+		m.refuse(n, tooDeep, MaxDepth)
 	}
 	size := 1
 	for _, child := range n.Content {

@@ -32,7 +32,7 @@ const (
 func main() {
 	bin := flag.String("bin", "bin", "the folder that holds lbagent and lbctl")
 	rounds := flag.Int("rounds", 5, "how often each contender takes its turn")
-	only := flag.String("only", "reaction,scale,idle,death,traffic", "the parts to run")
+	only := flag.String("only", "loader,reaction,scale,idle,death,traffic", "the parts to run")
 	flag.Parse()
 	os.Exit(lab.Sandbox(nil, func() int {
 		lab.ExitOnInterrupt(130)
@@ -43,7 +43,7 @@ func main() {
 			for _, part := range []struct {
 				name string
 				run  func()
-			}{{"reaction", b.reaction}, {"scale", b.scale}, {"idle", b.idle}, {"death", b.death}, {"traffic", b.traffic}} {
+			}{{"loader", b.loader}, {"reaction", b.reaction}, {"scale", b.scale}, {"idle", b.idle}, {"death", b.death}, {"traffic", b.traffic}} {
 				if slices.Contains(strings.Split(*only, ","), part.name) {
 					p.Logf("measuring %s", part.name)
 					part.run()
