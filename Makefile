@@ -1,5 +1,6 @@
 GO      ?= go
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+EPOCH   ?= $(shell git log -1 --format=%ct 2>/dev/null)
 LDFLAGS  = -X github.com/routedlb/routedlb/internal/version.stamped=$(VERSION)
 RELEASE  = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)'
 
@@ -13,10 +14,19 @@ E2E_BIN ?= $(CURDIR)/bin/e2e
 # Property tests draw the same cases every time.
 export RAPID_SEED ?= 1
 
-.PHONY: build test unit e2e e2e-programs lint demo bench tools clean
+.PHONY: build manual test unit e2e e2e-programs lint demo bench tools clean
 
 build:
 	$(RELEASE) -o bin/ ./cmd/...
+
+# Manual pages and shell completions, from the programs themselves.
+SHARE ?= bin/share
+manual:
+	rm -rf '$(SHARE)' && mkdir -p '$(SHARE)/man1' '$(SHARE)/completions'
+	for program in lbagent lbctl; do \
+		SOURCE_DATE_EPOCH=$(EPOCH) CGO_ENABLED=0 $(GO) run -trimpath -tags manpages -ldflags '$(LDFLAGS)' ./cmd/$$program '$(SHARE)/man1' || exit; done
+	for shell in bash zsh fish; do \
+		CGO_ENABLED=0 $(GO) run -trimpath ./cmd/lbctl completion $$shell > '$(SHARE)/completions/'$$shell || exit; done
 
 test: unit e2e
 
@@ -30,14 +40,15 @@ e2e: tools e2e-programs
 		$(if $(AS_ROOT),-exec "$(AS_ROOT)") ./e2e
 
 e2e-programs:
+	$(MAKE) manual SHARE='$(E2E_BIN)/share'
 	$(RELEASE) -o '$(E2E_BIN)/release/' ./cmd/... ./internal/lab/demo
 	$(GO) build -race -ldflags '$(LDFLAGS)' -o '$(E2E_BIN)/race/' ./cmd/...
 
 lint:
 	@scripts/tools lint
 	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "gofmt -w $$unformatted"; exit 1; }
-	$(GO) vet ./...
-	'$(ROUTEDLB_TOOLS)/lint/bin/golangci-lint' run ./...
+	$(GO) vet -tags manpages ./...
+	'$(ROUTEDLB_TOOLS)/lint/bin/golangci-lint' run --build-tags manpages ./...
 
 # ROUTER=frr|bird chooses the router; KEEP=1 leaves the lab running.
 demo: build
@@ -45,7 +56,7 @@ demo: build
 	$(GO) build -o bin/lab/ ./internal/lab/demo
 	@$(AS_ROOT) bin/lab/demo -router $(or $(ROUTER),frr) $(if $(KEEP),-keep)
 
-# ONLY=reaction,scale,idle,death,traffic chooses parts; ROUNDS=5 says how many turns.
+# ONLY=loader,reaction,scale,idle,death,traffic chooses parts; ROUNDS=5 says how many turns.
 bench: build
 	@scripts/tools lab bench
 	$(GO) build -o bin/lab/ ./internal/lab/bench

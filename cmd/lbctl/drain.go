@@ -162,10 +162,11 @@ func backendCommand(g *globals) *cobra.Command {
 		RunE: func(*cobra.Command, []string) error { return cli.UsageError("say drain or enable") },
 	}
 	cmd.AddCommand(backendDrainCommand(g), &cobra.Command{
-		Use:     "enable SERVICE/NAME",
-		Short:   "Give a drained backend new connections again",
-		Example: `  lbctl backend enable api/master-0`,
-		Args:    oneBackend,
+		Use:               "enable SERVICE/NAME",
+		Short:             "Give a drained backend new connections again",
+		Example:           `  lbctl backend enable api/master-0`,
+		Args:              oneBackend,
+		ValidArgsFunction: g.completeFromStatus(backendWords),
 		RunE: cli.Run(func(cmd *cobra.Command, args []string) error {
 			return g.change(cmd.Context(), args[0]+" is enabled", func(ctx context.Context) (*api.ChangeResult, error) {
 				return g.client().EnableBackend(ctx, args[0])
@@ -186,8 +187,9 @@ func backendDrainCommand(g *globals) *cobra.Command {
 		Long: `Give a backend no new connections from this node, and wait for its open ones.
 It stays drained until "lbctl backend enable", also over reloads and restarts.
 A drain that would take its service below min_backends needs --force.`,
-		Example: `  lbctl backend drain api/master-0 --timeout 1m`,
-		Args:    oneBackend,
+		Example:           `  lbctl backend drain api/master-0 --timeout 1m`,
+		Args:              oneBackend,
+		ValidArgsFunction: g.completeFromStatus(backendWords),
 		RunE: cli.Run(func(cmd *cobra.Command, args []string) error {
 			ctx, path, progress := cmd.Context(), args[0], g.progress()
 			if _, err := g.status(ctx); err != nil {

@@ -17,11 +17,12 @@ import (
 
 func explainCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
-		Use:     "explain VIP",
-		Short:   "Show the chain from probe to route for one VIP",
-		Long:    `Show the chain from probe to route for one VIP, with the failing links first.`,
-		Example: `  lbctl explain 192.168.100.240`,
-		Args:    cobra.ExactArgs(1),
+		Use:               "explain VIP",
+		Short:             "Show the chain from probe to route for one VIP",
+		Long:              `Show the chain from probe to route for one VIP, with the failing links first.`,
+		Example:           `  lbctl explain 192.168.100.240`,
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: g.completeFromStatus(vipWords),
 		RunE: cli.Run(func(cmd *cobra.Command, args []string) error {
 			vip, err := netip.ParseAddr(args[0])
 			if err != nil {
@@ -71,7 +72,7 @@ func eventsCommand(g *globals) *cobra.Command {
 					if sequence = e.Sequence; g.json() {
 						err = json.NewEncoder(os.Stdout).Encode(e)
 					} else {
-						_, err = fmt.Println(report.Event(e))
+						_, err = fmt.Println(report.Event(e, report.StyleFor(os.Stdout)))
 					}
 				}
 				if err != nil || !follow {

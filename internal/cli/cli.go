@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/routedlb/routedlb/internal/version"
 )
@@ -35,10 +36,18 @@ func Run(body func(cmd *cobra.Command, args []string) error) func(*cobra.Command
 	}
 }
 
+// instead, if set, takes the place of running a program.
+var instead func(root *cobra.Command) error
+
 // Execute runs root, and returns the exit code.
 func Execute(root *cobra.Command) int {
 	root.Version, root.SilenceErrors, root.SilenceUsage = version.String(), true, true
 	root.SetVersionTemplate("{{.Name}} {{.Version}}\n")
+	if instead != nil {
+		cobra.CheckErr(instead(root))
+		return 0
+	}
+	completeChoices(root)
 	cmd, err := root.ExecuteC()
 	if err == nil {
 		return 0
@@ -71,6 +80,19 @@ type Choice struct {
 }
 
 func (c *Choice) String() string { return c.Words[c.index] }
+
+func completeChoices(cmd *cobra.Command) {
+	offer := func(flag *pflag.Flag) {
+		if choice, ok := flag.Value.(*Choice); ok {
+			// This fails only for a flag that has its completion already.
+			_ = cmd.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(choice.Words, cobra.ShellCompDirectiveNoFileComp))
+		}
+	}
+	cmd.LocalFlags().VisitAll(offer)
+	for _, child := range cmd.Commands() {
+		completeChoices(child)
+	}
+}
 
 // Type lists the words in --help.
 func (c *Choice) Type() string { return strings.Join(c.Words, "|") }

@@ -57,6 +57,9 @@ func (d *draft) readHAProxy(text []byte) error {
 	if d.notes = slices.Compact(d.notes); len(d.services) == 0 {
 		return d.fail("it has no listen, or frontend with a default_backend, that has a port and servers; name a file that has")
 	}
+	if !slices.ContainsFunc(d.services, func(s config.Service) bool { return len(s.Hosts) > 0 }) {
+		return d.fail("none of its servers could be carried over; write their IP addresses in place of host names")
+	}
 	return nil
 }
 

@@ -150,3 +150,10 @@ backend masters
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestNoServerLeftIsAnError(t *testing.T) {
+	_, err := Import("f", []byte("listen api\n bind :6443\n server m0 master-0.example:6443 check\n"), Options{})
+	if err == nil || !strings.Contains(err.Error(), "in place of host names") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -77,8 +77,8 @@ func Diff(d *api.Diff, style Style) string {
 }
 
 // Event is one line.
-func Event(e api.Event) string {
-	line := fmt.Sprintf("%s %-5s %s", e.Time.Local().Format("Jan 02 15:04:05.000"), e.Level, e.Message)
+func Event(e api.Event, style Style) string {
+	head, line := fmt.Sprintf("%s %-5s ", e.Time.Local().Format("Jan 02 15:04:05.000"), e.Level), e.Message
 	for _, key := range slices.Sorted(maps.Keys(e.Details)) {
 		if value := e.Details[key]; strings.ContainsAny(value, " \n") {
 			line += fmt.Sprintf(" %s=%q", key, value)
@@ -86,5 +86,5 @@ func Event(e api.Event) string {
 			line += " " + key + "=" + value
 		}
 	}
-	return cli.Printable(line)
+	return head + style.wrap(cli.Printable(line), len(head))
 }
