@@ -53,7 +53,7 @@ type agent struct {
 	metrics *metrics.Exporter
 	started time.Time
 	// secure means that the read-only port speaks TLS.
-	secure  bool
+	secure  atomic.Bool
 	history history
 
 	reloads chan reloadRequest
@@ -84,9 +84,6 @@ func Run(options Options, signals <-chan os.Signal) error {
 	first := a.readAtStart()
 	if first.file == nil && first.stored == nil {
 		return first.problems
-	}
-	if a.secure, err = checkWebConfig(a.WebConfig); err != nil {
-		return err
 	}
 	binary, err := haproxy.FindBinary(context.Background(), options.HAProxyBinary)
 	if err != nil {

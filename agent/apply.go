@@ -30,6 +30,10 @@ func (a *agent) readAtStart() startingPoint {
 	return p
 }
 
+func (p startingPoint) losesNodes() bool {
+	return (&snapshot{intent: intent{plan: p.stored.plan}}).checkNodes(p.file, "") != nil
+}
+
 // start puts the file in force or, failing that, the last good config.
 func (a *agent) start(ctx context.Context, p startingPoint) error {
 	a.Log.Info("starting", "version", version.String(), "config", a.ConfigPath)
@@ -38,8 +42,8 @@ func (a *agent) start(ctx context.Context, p startingPoint) error {
 		return err
 	}
 	// An HAProxy that is still serving is taken over as it is. The file's changes
-	// then get the same care as any reload.
-	resume := p.file != nil && p.stored != nil && a.proxy.Running() && !p.file.sameAs(p.stored.plan) &&
+	// then get the same care as any reload. So do changes that find too few of the stored Nodes.
+	resume := p.file != nil && p.stored != nil && (a.proxy.Running() || p.losesNodes()) && !p.file.sameAs(p.stored.plan) &&
 		p.file.node.Name == p.stored.node.Name && p.file.node.Routed() == p.stored.node.Routed()
 	switch {
 	case resume && a.apply(ctx, p.stored, false) == nil:
@@ -93,7 +97,7 @@ func (a *agent) apply(ctx context.Context, c *candidate, force bool) config.Prob
 	a.cluster.Set(c.listed.KubeconfigPath)
 	a.loop.do(func(in *intent) {
 		in.config.LoadedAt, in.config.Warnings = c.source.LoadedAt, c.file.Warnings
-		if in.inForce != nil && !c.sameAs(in.inForce.plan) {
+		if in.inForce != nil && c.differsFrom(in.inForce) {
 			in.replaced = in.inForce
 		}
 		in.inForce, in.nodesObstacle = c, ""

@@ -68,9 +68,6 @@ func (a *agent) checkRestart(ctx context.Context, force bool) (api.ChangeResult,
 	if _, err := haproxy.FindBinary(ctx, a.HAProxyBinary); err != nil {
 		return api.ChangeResult{}, fmt.Errorf("not restarted: %w", err)
 	}
-	if _, err := checkWebConfig(a.WebConfig); err != nil {
-		return api.ChangeResult{}, fmt.Errorf("not restarted: %w", err)
-	}
 	if first := a.readAtStart(); first.file == nil && first.stored == nil {
 		return api.ChangeResult{}, fmt.Errorf("%w\nnot restarted: no last good config is stored, so the next agent could not start", first.problems)
 	}

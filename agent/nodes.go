@@ -32,6 +32,10 @@ func (c *candidate) withNodes(cluster []config.KubernetesNode) *candidate {
 	return &candidate{&p, &src}
 }
 
+func (c *candidate) differsFrom(other *candidate) bool {
+	return !c.sameAs(other.plan) || !slices.EqualFunc(c.source.Nodes, other.source.Nodes, config.KubernetesNode.Equal)
+}
+
 // followCluster returns c with the Nodes that the cluster has now, and with the
 // departed ones that a service cannot do without. Every load balancer hears of a
 // lost label at once, and the API that could mend it may be that very service.
@@ -63,26 +67,49 @@ func departed(used, cluster []config.KubernetesNode) []config.KubernetesNode {
 	return slices.DeleteFunc(slices.Clone(used), func(k config.KubernetesNode) bool { return k.Equal(byName[k.Name]) })
 }
 
-// indispensable returns the sound backends that next lacks, if those that it keeps are too few.
-func (s *snapshot) indispensable(next *config.Service) (lost []netip.Addr) {
-	at := slices.IndexFunc(s.plan.node.Services, func(old config.Service) bool { return old.Name == next.Name })
+// formerBackend is one of the service that another replaces.
+type formerBackend struct {
+	haproxy.ServerState
+	address      netip.Addr
+	listed, kept bool
+}
+
+// formerBackends knows next's predecessor by its name or, if renamed, by where it listens.
+func (s *snapshot) formerBackends(next *config.Service) (former []formerBackend) {
+	services := s.plan.node.Services
+	at := slices.IndexFunc(services, func(old config.Service) bool { return old.Name == next.Name })
+	if at < 0 {
+		at = slices.IndexFunc(services, func(old config.Service) bool {
+			return old.FrontendPort == next.FrontendPort &&
+				(len(old.VIPs) == 0 || slices.ContainsFunc(old.VIPs, func(v netip.Addr) bool { return slices.Contains(next.VIPs, v) }))
+		})
+	}
 	if at < 0 {
 		return nil
 	}
-	stays := make(map[netip.Addr]bool, len(next.Backends))
+	kept := make(map[netip.Addr]bool, len(next.Backends))
 	for _, b := range next.Backends {
-		stays[b.Address.Addr()] = true
+		kept[b.Address.Addr()] = true
 	}
-	var staying []health.Backend
-	for j, b := range s.plan.node.Services[at].Backends {
-		server := haproxy.ServerState{Status: haproxy.Unproven}
-		if s.proxy.Serving {
-			server = s.proxy.Servers[next.Name][j]
+	for j, b := range services[at].Backends {
+		f := formerBackend{address: b.Address.Addr(), listed: j < len(s.plan.listed.Services[at].Backends), kept: kept[b.Address.Addr()]}
+		if f.Status = haproxy.Unproven; s.proxy.Serving {
+			f.ServerState = s.proxy.Servers[services[at].Name][j]
 		}
-		if stays[b.Address.Addr()] {
-			staying = append(staying, asBackend(&server))
-		} else if server.Status == haproxy.Up || server.Status == haproxy.Unproven {
-			lost = append(lost, b.Address.Addr())
+		former = append(former, f)
+	}
+	return former
+}
+
+// indispensable returns the backends that next lacks, if those that it keeps are
+// too few. One that is down may come back; only a drain lets it go.
+func (s *snapshot) indispensable(next *config.Service) (lost []netip.Addr) {
+	var staying []health.Backend
+	for _, f := range s.formerBackends(next) {
+		if f.kept {
+			staying = append(staying, asBackend(&f.ServerState))
+		} else if f.Status != haproxy.Draining {
+			lost = append(lost, f.address)
 		}
 	}
 	if health.Count(staying) >= max(next.MinBackends, 1) {
@@ -91,8 +118,32 @@ func (s *snapshot) indispensable(next *config.Service) (lost []netip.Addr) {
 	return lost
 }
 
-// resolve gives a file that is to be reloaded its Nodes. Its error names the
-// services that serve now, and for which too few are found.
+// checkNodes refuses the services of c that give up sound backends, and find too few Nodes in their place.
+func (s *snapshot) checkNodes(c *candidate, why string) error {
+	var refusals []error
+	for i := range c.node.Services {
+		next := &c.node.Services[i]
+		if next.BackendNodes == nil {
+			continue
+		}
+		hopes, loses := len(next.Backends), false
+		for _, f := range s.formerBackends(next) {
+			sound := f.Status == haproxy.Up || f.Status == haproxy.Unproven
+			// A listed host that is not proven may be long gone, as a bootstrap machine is.
+			if f.kept && (!sound || f.listed && f.Status != haproxy.Up) {
+				hopes--
+			}
+			loses = loses || sound && !f.kept
+		}
+		if loses && hopes < next.MinBackends {
+			refusals = append(refusals, &haproxy.ConfigError{Service: next.Name, Part: haproxy.PartHosts, Message: fmt.Sprintf(
+				"with the Nodes that are known it would have %d backends that may be up, and it needs %d; %s", max(hopes, 0), next.MinBackends, why)})
+		}
+	}
+	return errors.Join(refusals...)
+}
+
+// resolve gives a file that is to be reloaded its Nodes, and says if they are too few.
 func (a *agent) resolve(ctx context.Context, c *candidate) (*candidate, error) {
 	if !c.listed.UsesKubernetes() {
 		return c, nil
@@ -102,19 +153,12 @@ func (a *agent) resolve(ctx context.Context, c *candidate) (*candidate, error) {
 	cluster, unreachable := a.cluster.Ask(ctx, c.listed.KubeconfigPath)
 	now, why := a.loop.snapshot(), "check the selector with `kubectl get nodes -l`"
 	if unreachable != nil {
-		cluster, why = now.inForce.source.Nodes, unreachable.Error()
+		// A config that is rolled back to brings the Nodes that it had.
+		known := now.inForce.source.Nodes
+		cluster, why = slices.Concat(known, departed(c.source.Nodes, known)), unreachable.Error()
 	}
 	c = now.followCluster(c, cluster)
-	var refusals []error
-	for i := range c.node.Services {
-		s := &c.node.Services[i]
-		serving := slices.ContainsFunc(now.services, func(old health.Service) bool { return old.Name == s.Name && old.Healthy() })
-		if s.BackendNodes != nil && serving && len(s.Backends) < s.MinBackends {
-			refusals = append(refusals, &haproxy.ConfigError{Service: s.Name, Part: haproxy.PartHosts, Message: fmt.Sprintf(
-				"with the Nodes that are known it would have %d backends, and it needs %d; %s", len(s.Backends), s.MinBackends, why)})
-		}
-	}
-	return c, errors.Join(refusals...)
+	return c, now.checkNodes(c, why)
 }
 
 // updateNodes brings the backends in line with the cluster, and reports whether
@@ -126,8 +170,8 @@ func (a *agent) updateNodes(ctx context.Context) (again bool) {
 	}
 	next := now.followCluster(now.inForce, cluster.Nodes)
 	var obstacle string
-	if !slices.EqualFunc(next.source.Nodes, now.inForce.source.Nodes, config.KubernetesNode.Equal) {
-		if err := a.switchNodes(ctx, now.plan, next); err != nil {
+	if next.differsFrom(now.inForce) {
+		if err := a.switchNodes(ctx, now, next); err != nil {
 			obstacle = err.Error()
 		}
 	}
@@ -139,24 +183,25 @@ func (a *agent) updateNodes(ctx context.Context) (again bool) {
 	return obstacle != "" || len(departed(next.source.Nodes, cluster.Nodes)) > 0
 }
 
-func (a *agent) switchNodes(ctx context.Context, now *plan, next *candidate) error {
+func (a *agent) switchNodes(ctx context.Context, now *snapshot, next *candidate) error {
 	var (
-		details []any
-		changed bool
+		details          []any
+		changed, rescues bool
 	)
 	for i := range next.node.Services {
-		before, after := &now.node.Services[i], &next.node.Services[i]
+		before, after := &now.plan.node.Services[i], &next.node.Services[i]
 		changed = changed || !slices.EqualFunc(before.Backends, after.Backends, func(a, b haproxy.Server) bool {
 			return a.Name == b.Name && a.Address == b.Address
 		})
 		if added := backendsOnlyIn(after, before); added != "" {
-			details = append(details, "+"+after.Name, added)
+			details, rescues = append(details, "+"+after.Name, added), rescues || !now.services[i].Healthy()
 		}
 		if removed := backendsOnlyIn(before, after); removed != "" {
 			details = append(details, "-"+after.Name, removed)
 		}
 	}
-	if changed && a.proxy.OldWorkers() >= next.node.MaxOldWorkers {
+	// An outage is worse than the loss of the oldest connections.
+	if changed && !rescues && a.proxy.OldWorkers() >= next.node.MaxOldWorkers {
 		return errors.New("max_old_workers is reached, and a reload would cut the oldest worker's connections; raise it, or run `lbctl reload` to cut them")
 	}
 	// No proof is waited for: followCluster has kept the backends that serve until then.

@@ -124,7 +124,7 @@ func (a *agent) reload(ctx context.Context, request reloadRequest) (api.ReloadRe
 		return api.ReloadResult{Problems: problems}, true
 	}
 	return api.ReloadResult{
-		OK: true, Changed: !c.sameAs(before.plan), Problems: append(config.Problems{}, c.file.Warnings...),
+		OK: true, Changed: c.differsFrom(before.inForce), Problems: append(config.Problems{}, c.file.Warnings...),
 		WorkersStopped: a.proxy.State().WorkersStopped - before.proxy.WorkersStopped,
 	}, true
 }

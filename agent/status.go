@@ -29,18 +29,21 @@ func (a *agent) status() *api.Status {
 		_, port, _ := net.SplitHostPort(a.MetricsListen)
 		number, _ := strconv.ParseUint(cmp.Or(port, "9179"), 10, 16)
 		for _, m := range s.plan.file.Fleet {
-			status.Fleet = append(status.Fleet, api.Member{Name: m.Name, Endpoint: netip.AddrPortFrom(m.Address, uint16(number)), TLS: a.secure})
+			status.Fleet = append(status.Fleet, api.Member{Name: m.Name, Endpoint: netip.AddrPortFrom(m.Address, uint16(number)), TLS: a.secure.Load()})
 		}
 	}
 	return status
 }
 
-// localStatus also reads the file, which the open port is not allowed to make us do.
+// localStatus also reads files, which the open port is not allowed to make us do.
 func (a *agent) localStatus() *api.Status {
 	status := a.status()
 	if current := a.loop.snapshot().inForce; current != nil {
 		text, _ := config.Read(a.ConfigPath)
 		status.Config.Edited = !bytes.Equal(text, current.source.Text)
+	}
+	if _, err := checkWebConfig(a.WebConfig); err != nil {
+		status.Problems, status.Healthy = append(status.Problems, "the metrics port does not answer: "+err.Error()), false
 	}
 	return status
 }

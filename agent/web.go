@@ -1,10 +1,12 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
+	"time"
 
 	"github.com/prometheus/exporter-toolkit/web"
 	"gopkg.in/yaml.v3"
@@ -35,6 +37,19 @@ func checkWebConfig(path string) (secure bool, err error) {
 
 // serveWeb reads the file again for each connection, so renewed certificates and changed passwords need no restart.
 func (a *agent) serveWeb(server *http.Server, listener net.Listener) error {
+	// A monitoring file must neither keep the VIPs down nor leave the port open to all.
+	secure, err := checkWebConfig(a.WebConfig)
+	if err != nil {
+		a.Log.Error("the metrics port does not answer", "error", err)
+	}
+	for ; err != nil; secure, err = checkWebConfig(a.WebConfig) {
+		select {
+		case <-time.After(time.Second):
+		case <-a.loop.life.Done():
+			return errors.Join(listener.Close(), http.ErrServerClosed)
+		}
+	}
+	a.secure.Store(secure)
 	// Anybody can fail a handshake, and so could flood the log and the events.
 	quiet := slog.New(slog.DiscardHandler)
 	server.ErrorLog = slog.NewLogLogger(quiet.Handler(), slog.LevelWarn)

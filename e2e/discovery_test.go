@@ -110,6 +110,8 @@ func TestBackendsFromKubernetes(t *testing.T) {
 	kubeconfig := c.followManual()
 	a.WriteConfig(edit(t, discovering, "io/worker", "io/wroker"))
 	contains(t, a.Ctl("reload").Stderr, "check the selector")
+	a.WriteConfig(edit(t, discovering, "io/worker", "io/wroker", "name: web", "name: renamed"))
+	contains(t, a.Ctl("reload").Stderr, "check the selector")
 	a.Reload(discovering)
 	if s := c.awaitBackends(a, "worker-a=up"); !s.Services[1].Backends[0].FromKubernetes {
 		t.Errorf("got %+v", s.Services[1])
@@ -148,7 +150,7 @@ func TestBackendsFromKubernetes(t *testing.T) {
 	if metric(t, a, "kubernetes_change_waiting") != 1 || metric(t, a, "kubernetes_up") != 1 {
 		t.Errorf("got:\n%s", metricsOf(t, a))
 	}
-	a.Reload(discovering)
+	contains(t, a.Reload(discovering).Stdout, "reloaded")
 	c.awaitBackends(a, "worker-b=up", "worker-c=up")
 	if result := a.Ctl("restart"); result.Code != 0 {
 		t.Errorf("got %+v", result)
@@ -158,9 +160,15 @@ func TestBackendsFromKubernetes(t *testing.T) {
 		t.Errorf("the connection to the deleted Node was cut: %v", err)
 	}
 
-	t.Log("the last known Nodes serve while the API is down, also after a reboot")
+	t.Log("the last known Nodes serve while the API is down, also after a rollback, and a reboot with a wrong selector")
 	c.server.Kill()
 	a.Await("the loss", func(s *api.Status) bool { return s.Kubernetes.Error != "" })
+	a.Reload(head + webService)
+	if result, err := api.NewClient(a.RunDir).RollBack(t.Context(), true); err != nil || !result.OK {
+		t.Fatalf("got %+v, %v", result, err)
+	}
+	c.awaitBackends(a, "worker-b=up", "worker-c=up")
+	a.WriteConfig(edit(t, discovering, "io/worker", "io/wroker"))
 	a.Signal(syscall.SIGTERM)
 	a.Wait()
 	c.router.AwaitNextHops(ingressVIP)
@@ -170,11 +178,23 @@ func TestBackendsFromKubernetes(t *testing.T) {
 	c.awaitBackends(a.Start(), "worker-b=up", "worker-c=up")
 	c.router.AwaitNextHops(ingressVIP, lb1)
 	c.awaitTrafficAt(c.m1)
-	a.Await("the reason", func(s *api.Status) bool { return s.Kubernetes.Error != "" })
+	a.Await("the reasons", func(s *api.Status) bool { return s.Kubernetes.Error != "" && s.Config.LastGood })
+	a.Reload(discovering)
 	contains(t, a.Ctl("status").Stdout, "the last known 2 serve: cannot reach the API")
 	c.startServer()
 	c.must("", "delete", "node", "worker-c")
 	status := c.awaitBackends(a, "worker-b=up")
+
+	t.Log("a Node for a service that is down does not wait for max_old_workers, and the one that left is kept meanwhile")
+	c.Client.OpenStream(webPort)
+	a.Reload("max_old_workers: 1\n" + discovering + "    balance: leastconn\n")
+	c.m0.SetReady(false)
+	c.awaitBackends(a, "worker-b=down")
+	c.must("", "delete", "node", "worker-b")
+	a.Await("the departure", func(s *api.Status) bool { return s.Kubernetes.Departed != nil })
+	c.addNode("worker-d", workerLabel, "192.168.11.12")
+	c.awaitBackends(a, "worker-b=down", "worker-d=up")
+	c.router.AwaitNextHops(ingressVIP, lb1)
 
 	t.Log("lost rights are named, and the token shows nowhere")
 	_, token, _ := strings.Cut(readFile(t, kubeconfig), `token: "`)

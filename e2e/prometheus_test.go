@@ -15,7 +15,6 @@ import (
 
 	"golang.org/x/crypto/bcrypt"
 
-	"github.com/routedlb/routedlb/agent/api"
 	"github.com/routedlb/routedlb/internal/lab"
 )
 
@@ -218,15 +217,16 @@ scrape_configs:
 	}
 }
 
-func TestBadWebConfigIsRefused(t *testing.T) {
+func TestBadWebConfigCostsOnlyThePort(t *testing.T) {
 	r := newRig(t)
 	a := r.agent(standard)
 	a.Args = []string{"--web-config", r.WriteFile("web.yaml", "basic_auth_users: {scraper: plain}\n")}
-	failsToStart(t, a, "--web-config")
-	r.WriteFile("web.yaml", "")
-	a.Start().Await("health", func(s *api.Status) bool { return s.Healthy })
-	r.WriteFile("web.yaml", "tls_server_config: {cert_file: absent, key_file: absent}\n")
-	if result := a.Ctl("restart"); result.Code != 1 || !strings.Contains(result.Stderr, "not restarted: --web-config") {
-		t.Errorf("got %+v", result)
+	a.Start()
+	r.router.AwaitNextHops(apiVIP, lb1)
+	contains(t, a.Ctl("status").Stdout, "the metrics port does not answer: --web-config")
+	secureWeb(t, r.Lab)
+	a.Await("health", healthy)
+	if status, _, err := r.Client.Get("https://192.168.11.2:9179/metrics"); status != 401 {
+		t.Errorf("got %d, %v", status, err)
 	}
 }

@@ -16,6 +16,12 @@ const (
 	maxFileBackends    = 1_000_000
 )
 
+func listLimits() yamlin.ListLimits {
+	limits := yamlin.LimitsOf(&Node{}, &Service{})
+	limits["backend_hosts"].InAll = maxFileBackends
+	return limits
+}
+
 // tally counts a file's backends before any is made, and an aliased list once.
 type tally struct {
 	*yamlin.Decoder
@@ -24,10 +30,10 @@ type tally struct {
 }
 
 // refuseTooManyBackends counts whole ranges, also the addresses that they will skip.
-func refuseTooManyBackends(nodes []*yaml.Node) []yamlin.Finding {
+func refuseTooManyBackends(nodes ...yamlin.Entry) []yamlin.Finding {
 	t := tally{Decoder: yamlin.NewDecoder(), known: map[*yaml.Node]int{}}
 	for _, node := range nodes {
-		for _, service := range items(t.valueOf(node, "services")) {
+		for _, service := range items(t.valueOf(node.Value, "services")) {
 			hosts := t.valueOf(service, "backend_hosts")
 			if t.total += t.backends(hosts); t.total > maxFileBackends {
 				return []yamlin.Finding{{Place: yamlin.PlaceOf(hosts), Message: fmt.Sprintf(

@@ -100,7 +100,7 @@ func Load(path string, options Options) (*File, error) {
 // nodes that were not asked for do not count, so that one node's slip cannot
 // take down the fleet.
 func Parse(path string, data []byte, options Options) (*File, error) {
-	root, findings := yamlin.Parse(data, yamlin.LimitsOf(&Node{}, &Service{}))
+	root, findings := yamlin.Parse(data, listLimits())
 	if root == nil {
 		return nil, newProblems(path, findings)
 	}
@@ -173,7 +173,7 @@ func decodeFleet(root *yaml.Node) ([]*member, []yamlin.Finding) {
 				return nil, top.Findings
 			}
 		}
-		if refusal := refuseTooManyBackends([]*yaml.Node{root}); refusal != nil {
+		if refusal := refuseTooManyBackends(yamlin.Entry{Value: root}); refusal != nil {
 			return nil, refusal
 		}
 		return []*member{decodeMember("", root)}, nil
@@ -190,10 +190,11 @@ func decodeFleet(root *yaml.Node) ([]*member, []yamlin.Finding) {
 		note(entries[at].Key, false, "%s must name 1 to %d nodes; write each as \"lb1:\" with its keys indented below", fleetKey, maxNodes)
 		return nil, top.Findings
 	}
-	if refusal := refuseTooManyBackends(nodes.Content); refusal != nil {
+	named := top.Entries(nodes)
+	if refusal := refuseTooManyBackends(named...); refusal != nil {
 		return nil, refusal
 	}
-	for _, e := range top.Entries(nodes) {
+	for _, e := range named {
 		if !nodeName.MatchString(e.Key.Value) {
 			note(e.Key, false, "%s cannot name a node; use letters, digits, and - _ . :", yamlin.Quote(e.Key.Value))
 			continue

@@ -131,16 +131,18 @@ func TestLimits(t *testing.T) {
 		bomb += "a" + string(n) + ": &a" + string(n) + " [" + strings.Repeat("*a"+string(n-1)+", ", 10) + "]\n"
 	}
 	for want, text := range map[string]string{
-		"larger than the limit":     strings.Repeat("#", 33<<20),
-		"deeper than the limit":     strings.Repeat("[", 100) + strings.Repeat("]", 100),
-		"aliases expanded":          bomb,
-		"stands inside the value":   "services: &s [*s]",
-		"items, and the limit is":   "services: [" + strings.Repeat("{}, ", 5001) + "]",
-		"limit of 1000000 backends": "services:\n" + strings.Repeat("- backend_hosts: 10.1.0.0/20\n", 250),
+		"larger than the limit":       strings.Repeat("#", 33<<20),
+		"deeper than the limit":       strings.Repeat("[", 100) + strings.Repeat("]", 100),
+		"aliases expanded":            bomb,
+		"stands inside the value":     "services: &s [*s]",
+		"items, and the limit is":     "services: [" + strings.Repeat("{}, ", 5001) + "]",
+		"limit of 1000000 backends":   "services:\n" + strings.Repeat("- backend_hosts: 10.1.0.0/20\n", 250),
+		"passes the limit of 1000000": "configs: {<<: {a: {services: [" + strings.Repeat("{backend_hosts: 10.1.0.0/20},", 250) + "]}}}",
 		// The syntax errors at their ends show that these are refused unparsed.
 		"more items than the limit of 5000":             "services:\n" + strings.Repeat("- name: "+strings.Repeat("x", 300)+"\n", 5001) + "]",
 		"more items than the limit of 10000":            `{"services":[{"backend_hosts":[` + strings.Repeat(`{"ip":"10.0.0.1"},`, 100_000),
 		"the file holds more than the limit of 5000000": "a: [" + strings.Repeat("a,", 5_000_000),
+		"limit of 1000000 in all":                       "services:\n" + strings.Repeat("- backend_hosts: ["+strings.Repeat("a,", 9999)+"a]\n", 101) + "]",
 		"10000 backends in a serv":                      edit(t, single, "192.168.11.10", "10.1.0.0/20\n      - 10.2.0.0/20\n      - 10.3.0.0/20"),
 	} {
 		if got := problemsOf(text); len(got) != 1 || !strings.Contains(got[0].Message, want) {

@@ -72,7 +72,7 @@ func LimitsOf(pointers ...any) ListLimits {
 	for _, pointer := range pointers {
 		for key, f := range shapeOf(reflect.TypeOf(pointer).Elem()).fields {
 			if most, limited := tagNumber(f, "most"); limited {
-				limits[key] = int(most)
+				limits[key] = &ListLimit{Each: int(most), InAll: MaxValues}
 			}
 		}
 	}

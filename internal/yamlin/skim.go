@@ -2,7 +2,6 @@ package yamlin
 
 import (
 	"bytes"
-	"fmt"
 )
 
 // The parser takes about 40 times a file's size in memory before any limit can
@@ -12,8 +11,11 @@ import (
 // skimFrom is the size below which parsing is quick enough anyway.
 const skimFrom = 1 << 20
 
-// ListLimits gives the longest list that a key may hold.
-type ListLimits map[string]int
+// ListLimits bounds the lists under each key.
+type ListLimits map[string]*ListLimit
+
+// ListLimit is the most items in each list, and in all of them.
+type ListLimit struct{ Each, InAll int }
 
 // collection is a list or mapping that is open where the skim stands.
 type collection struct {
@@ -33,11 +35,12 @@ type skimmer struct {
 	line, lineStart int
 	open            []collection
 	values          int
+	items           map[*ListLimit]int
 	refusal         []Finding
 }
 
 func skim(data []byte, limits ListLimits) []Finding {
-	s := skimmer{data: data, limits: limits, line: 1}
+	s := skimmer{data: data, limits: limits, line: 1, items: map[*ListLimit]int{}}
 	for s.at < len(data) && s.refusal == nil {
 		s.token()
 	}
@@ -117,10 +120,15 @@ func (s *skimmer) push(column int, list bool) {
 // item is told of each dash or comma, so a list in brackets may count one short.
 func (s *skimmer) item() {
 	list := s.top()
-	if most := s.limits[string(list.key)]; list.list && most > 0 {
-		if list.items++; list.items > most {
-			s.refusal = []Finding{{Place: list.at, Message: fmt.Sprintf("%s has more items than the limit of %d; use fewer", list.key, most)}}
-		}
+	limit := s.limits[string(list.key)]
+	if !list.list || limit == nil {
+		return
+	}
+	if list.items++; list.items > limit.Each {
+		s.refusal = []Finding{errorAt(list.at, "%s has more items than the limit of %d; use fewer", list.key, limit.Each)}
+	}
+	if s.items[limit]++; s.items[limit] > limit.InAll {
+		s.refusal = []Finding{errorAt(list.at, "with these, the file's %s pass the limit of %d in all; use fewer", list.key, limit.InAll)}
 	}
 }
 

@@ -32,7 +32,7 @@ func TestSkimAgreesWithTheParser(t *testing.T) {
 		flow, _ := yaml.Marshal(&document)
 		compact, _ := json.Marshal(value)
 		for _, data := range [][]byte{block, flow, compact} {
-			if refusal := skim(data, ListLimits{"list": most}); (refusal != nil) != (len(items) > most) {
+			if refusal := skim(data, ListLimits{"list": {most, 100}}); (refusal != nil) != (len(items) > most) {
 				t.Fatalf("got %v for:\n%s", refusal, data)
 			}
 		}
@@ -42,7 +42,7 @@ func TestSkimAgreesWithTheParser(t *testing.T) {
 func FuzzSkim(f *testing.F) {
 	f.Add([]byte("a:\n- &x {b: 'c''', \"d\":[1, 2]} # e\n- |\n  f\nlist: [*x]\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if refusal := skim(data, ListLimits{"list": 100}); refusal != nil && len(data) < MaxDepth {
+		if refusal := skim(data, ListLimits{"list": {100, 100}}); refusal != nil && len(data) < MaxDepth {
 			t.Errorf("got %v", refusal)
 		}
 	})

@@ -15,6 +15,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -55,7 +56,7 @@ func connect(kubeconfig string) (*cluster, error) {
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, fmt.Errorf("%s names no server; give it a cluster and a current-context", kubeconfig)
 	} else if err != nil {
-		return nil, fmt.Errorf("%s: %w; mend the file", kubeconfig, err)
+		return nil, explainFile(kubeconfig, err)
 	}
 	scheme, core := runtime.NewScheme(), schema.GroupVersion{Version: "v1"}
 	meta.AddToGroupVersion(scheme, core)
@@ -64,9 +65,17 @@ func connect(kubeconfig string) (*cluster, error) {
 	settings.UserAgent, settings.WarningHandler = "lbagent/"+version.String(), rest.NoWarnings{}
 	client, err := rest.RESTClientFor(settings)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w; mend the file", kubeconfig, err)
+		return nil, explainFile(kubeconfig, err)
 	}
 	return &cluster{client}, nil
+}
+
+// explainFile does not repeat a complaint about a URL, which may hold a password.
+func explainFile(kubeconfig string, err error) error {
+	if strings.Contains(err.Error(), "@") {
+		return fmt.Errorf("%s has a value that cannot be used, probably a URL; `kubectl --kubeconfig %[1]s version` says which", kubeconfig)
+	}
+	return fmt.Errorf("%s: %w; mend the file", kubeconfig, err)
 }
 
 // close keeps an idle connection from holding an old HAProxy worker.
