@@ -9,6 +9,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -156,14 +157,14 @@ func (a *agent) stop(stopApplier func()) error {
 	var grace time.Duration
 	if before.plan != nil {
 		grace = before.plan.node.WithdrawGrace
+		notifySystemd(fmt.Sprint("EXTEND_TIMEOUT_USEC=", (2*grace + 10*time.Second).Microseconds()))
 		if before.plan.node.Routed() && before.anyAdvertised() {
 			time.Sleep(grace)
 		}
 	}
 	a.loop.close()
 	a.speaker.Close()
-	os.Remove(a.inForcePath())
-	os.Remove(a.handoverPath())
+	a.forgetRoutes()
 	// HAProxy goes before the addresses, so that clients are told and do not hang.
 	err := errors.Join(a.proxy.Stop(context.Background(), grace), a.keeper.Remove())
 	a.Log.Info("stopped")

@@ -66,6 +66,7 @@ func (a *agent) start(ctx context.Context, p startingPoint) error {
 		a.conclude(ctx, nil, p.problems)
 	}
 	a.loop.do(func(in *intent) { in.speaking, in.ready = true, true })
+	a.markAttended()
 	notifySystemd("READY=1")
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"os/user"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -53,13 +54,17 @@ func (h Host) processes() []int {
 
 // end signals our processes, and reports whether all were gone within patience.
 func (h Host) end(ctx context.Context, signal syscall.Signal, patience time.Duration) bool {
+	return h.endOnly(ctx, h.processes(), signal, patience)
+}
+
+// endOnly does not wait for others, which systemd may have started meanwhile.
+func (h Host) endOnly(ctx context.Context, pids []int, signal syscall.Signal, patience time.Duration) bool {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	pids := h.processes()
 	for _, pid := range pids {
 		_ = syscall.Kill(pid, signal) // it may have gone by itself
 	}
-	for ; len(pids) > 0; pids = h.processes() {
+	for len(pids) > 0 && slices.ContainsFunc(h.processes(), func(pid int) bool { return slices.Contains(pids, pid) }) {
 		if !pause(ctx, 5*time.Millisecond) {
 			return false
 		}
@@ -67,10 +72,16 @@ func (h Host) end(ctx context.Context, signal syscall.Signal, patience time.Dura
 	return true
 }
 
+// commandsUnit reports whether we may start and stop the unit. If not, a path
+// unit must run it for as long as HAProxy's file exists.
+func (s *Supervisor) commandsUnit() bool { return s.options.Unit != "" && os.Geteuid() == 0 }
+
 // launch starts HAProxy on the files in the run folder. As a daemon it outlives us.
 func (s *Supervisor) launch(ctx context.Context, text string) error {
-	if s.options.Unit != "" {
+	if s.commandsUnit() {
 		return systemctl(ctx, "start", s.options.Unit)
+	} else if s.options.Unit != "" {
+		return nil
 	}
 	h := s.host
 	cmd := s.options.Binary.command(ctx,

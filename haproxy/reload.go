@@ -67,12 +67,12 @@ func (s *Supervisor) install(t *target, from *estate) error {
 func (s *Supervisor) start(ctx context.Context, t *target) error {
 	ctx, cancel := context.WithTimeout(ctx, t.loadTime())
 	defer cancel()
-	cold := &estate{}
+	cold, old := &estate{}, s.host.processes()
 	// Written first, since systemd restarts its unit as soon as we end it.
 	if err := s.install(t, cold); err != nil {
 		return err
 	}
-	if !s.host.end(ctx, syscall.SIGKILL, 2*time.Second) && s.options.Unit == "" {
+	if !s.host.endOnly(ctx, old, syscall.SIGKILL, 2*time.Second) && s.options.Unit == "" {
 		return fmt.Errorf("the old HAProxy (pids %v) will not end; kill it", s.host.processes())
 	}
 	s.awaitRelease(ctx, t)
@@ -88,7 +88,9 @@ func (s *Supervisor) start(ctx context.Context, t *target) error {
 		}
 		return nil
 	})
-	if err != nil {
+	if err != nil && s.options.Unit != "" {
+		return fmt.Errorf("HAProxy did not start: %w; see `journalctl -u %s`, and unless the agent is root, that its path unit is active", err, s.options.Unit)
+	} else if err != nil {
 		return fmt.Errorf("HAProxy did not start: %w", err)
 	}
 	s.portsTaken = false

@@ -361,7 +361,9 @@ func (s *Supervisor) Close() {
 // Stop closes the Supervisor and ends HAProxy, giving open connections grace to finish.
 func (s *Supervisor) Stop(ctx context.Context, grace time.Duration) error {
 	s.Close()
-	if s.options.Unit != "" {
+	// First, or a path unit would start it again.
+	os.Remove(s.host.configFile())
+	if s.commandsUnit() {
 		// Not waited for: systemd may have ordered that job after our own stop.
 		return systemctl(ctx, "stop", "--no-block", s.options.Unit)
 	}

@@ -50,6 +50,9 @@ type Member struct {
 	Address netip.Addr
 }
 
+// DefaultPath is where lbagent reads its file unless told otherwise.
+const DefaultPath = "/etc/routedlb/config.yaml"
+
 const fleetKey = "configs"
 
 // Read returns the bytes of a file, or Problems. It reads no more than Parse accepts.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/routedlb/routedlb/agent"
 	"github.com/routedlb/routedlb/agent/api"
+	"github.com/routedlb/routedlb/agent/config"
 	"github.com/routedlb/routedlb/internal/cli"
 )
 
@@ -66,15 +67,17 @@ Signals:
 		}),
 	}
 	flags := root.Flags()
-	flags.StringVar(&options.ConfigPath, "config", "/etc/routedlb/config.yaml", "the LB `file`")
+	flags.StringVar(&options.ConfigPath, "config", config.DefaultPath, "the LB `file`")
 	flags.StringVar(&options.Node, "node", "", "this node's `name` in a fleet file (default: by host name, then by address)")
-	flags.StringVar(&options.RunDir, "run-dir", api.DefaultRunDir, "the `folder` for sockets and haproxy.cfg")
-	flags.StringVar(&options.StateDir, "state-dir", "/var/lib/routedlb", "the `folder` for what must survive a reboot")
+	root.PersistentFlags().StringVar(&options.RunDir, "run-dir", api.DefaultRunDir, "the `folder` for sockets and haproxy.cfg")
+	root.PersistentFlags().StringVar(&options.StateDir, "state-dir", "/var/lib/routedlb", "the `folder` for what must survive a reboot")
 	flags.StringVar(&options.MetricsListen, "metrics-listen", ":9179", "the `address` of the read-only HTTP port, or \"\" for none")
 	flags.StringVar(&options.WebConfig, "web-config", "", "a Prometheus web configuration `file`, for TLS and passwords on that port")
 	flags.StringVar(&options.HAProxyBinary, "haproxy-binary", "", "the `path` of HAProxy (default: from PATH)")
 	flags.StringVar(&options.HAProxyUnit, "haproxy-unit", "", "the systemd `unit` that runs HAProxy (default: the agent runs it)")
 	flags.Var(&logFormat, "log-format", "the form of log lines")
+	root.AddCommand(aftermathCommands(&options)...)
+	root.CompletionOptions.DisableDefaultCmd = true
 	os.Exit(cli.Execute(root))
 }
 

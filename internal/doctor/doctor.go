@@ -41,8 +41,6 @@ type Options struct {
 	ConfigPath, Node, HAProxyBinary string
 }
 
-const defaultConfigPath = "/etc/routedlb/config.yaml"
-
 type examination struct {
 	findings []Finding
 	// status is nil without an agent, and node without a file that loads.
@@ -110,7 +108,7 @@ func (e *examination) checkFile(options Options, report reporter) {
 	if running.Fleet != nil {
 		options.Node = cmp.Or(options.Node, running.Node)
 	}
-	path := cmp.Or(options.ConfigPath, running.Config.Path, defaultConfigPath)
+	path := cmp.Or(options.ConfigPath, running.Config.Path, config.DefaultPath)
 	file, err := config.Load(path, config.Options{Node: options.Node, Machine: config.ThisMachine()})
 	if err == nil {
 		e.node = file.Nodes[0]

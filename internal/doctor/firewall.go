@@ -37,7 +37,7 @@ func (e *examination) checkFirewall(ctx context.Context, report reporter) {
 		case blocking != "":
 			report(Warn, "a rule may block %s (`%s`); remove or narrow it", name, blocking)
 		case inbound && !accepted && closed:
-			report(Warn, "input is closed by default, and no rule accepts %s; open it, as with `firewall-cmd --permanent --add-port=%[1]s`", name)
+			report(Warn, "input is closed by default, and no rule accepts %s; open it, which under firewalld `lbctl firewall --open` does", name)
 		}
 	}
 	seen := map[uint16]bool{}
