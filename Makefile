@@ -1,32 +1,48 @@
 GO      ?= go
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+VERSION ?= $(shell scripts/version)
 EPOCH   ?= $(shell git log -1 --format=%ct 2>/dev/null)
 LDFLAGS  = -X github.com/routedlb/routedlb/internal/version.stamped=$(VERSION)
 RELEASE  = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)'
 
 # Where scripts/tools puts what the distribution does not package.
 export ROUTEDLB_TOOLS ?= $(HOME)/.cache/routedlb
-export PATH := $(PATH):$(ROUTEDLB_TOOLS)/kubernetes/bin:/usr/sbin:/sbin
+export PATH := $(PATH):$(ROUTEDLB_TOOLS)/kubernetes/bin:$(ROUTEDLB_TOOLS)/bin:/usr/sbin:/sbin
 
 # The lab makes network namespaces, which takes root.
-AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=ROUTEDLB_SAMPLES,ROUTEDLB_E2E_BIN,NO_COLOR env 'PATH=$(PATH)')
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=ROUTEDLB_SAMPLES,ROUTEDLB_E2E_BIN,ROUTEDLB_TOOLS,NO_COLOR env 'PATH=$(PATH)')
 E2E_BIN ?= $(CURDIR)/bin/e2e
 # Property tests draw the same cases every time.
 export RAPID_SEED ?= 1
 
-.PHONY: build manual test unit e2e e2e-programs lint demo bench tools clean
+.PHONY: build manual install packages test unit e2e e2e-programs lint demo bench tools clean
 
+BIN ?= bin
 build:
-	$(RELEASE) -o bin/ ./cmd/...
+	$(RELEASE) -o '$(BIN)/' ./cmd/...
 
 # Manual pages and shell completions, from the programs themselves.
-SHARE ?= bin/share
+SHARE ?= $(BIN)/share
 manual:
 	rm -rf '$(SHARE)' && mkdir -p '$(SHARE)/man1' '$(SHARE)/completions'
 	for program in lbagent lbctl; do \
 		SOURCE_DATE_EPOCH=$(EPOCH) CGO_ENABLED=0 $(GO) run -trimpath -tags manpages -ldflags '$(LDFLAGS)' ./cmd/$$program '$(SHARE)/man1' || exit; done
 	for shell in bash zsh fish; do \
 		CGO_ENABLED=0 $(GO) run -trimpath ./cmd/lbctl completion $$shell > '$(SHARE)/completions/'$$shell || exit; done
+
+PREFIX ?= /usr/local
+install: build manual
+	PREFIX='$(PREFIX)' DESTDIR='$(DESTDIR)' packaging/install '$(BIN)' '$(SHARE)'
+
+DIST    ?= dist
+ARCHES  ?= amd64 arm64
+FORMATS ?= rpm deb
+packages: manual
+	@scripts/tools packages
+	mkdir -p '$(DIST)' && rm -f '$(DIST)'/routedlb*.rpm '$(DIST)'/routedlb*.deb
+	for arch in $(ARCHES); do \
+		GOARCH=$$arch $(RELEASE) -o '$(BIN)/'$$arch/ ./cmd/... && \
+		SOURCE_DATE_EPOCH=$(EPOCH) VERSION='$(VERSION)' ARCH=$$arch FORMATS='$(FORMATS)' packaging/build '$(BIN)/'$$arch '$(SHARE)' '$(DIST)' || exit; done
+	cd '$(DIST)' && sha256sum routedlb* > SHA256SUMS
 
 test: unit e2e
 
@@ -40,7 +56,8 @@ e2e: tools e2e-programs
 		$(if $(AS_ROOT),-exec "$(AS_ROOT)") ./e2e
 
 e2e-programs:
-	$(MAKE) manual SHARE='$(E2E_BIN)/share'
+	$(MAKE) packages BIN='$(E2E_BIN)' DIST='$(E2E_BIN)/dist'
+	$(MAKE) packages BIN='$(E2E_BIN)/newer' DIST='$(E2E_BIN)/newer/dist' VERSION='$(VERSION)+newer' ARCHES=$$($(GO) env GOARCH)
 	$(RELEASE) -o '$(E2E_BIN)/release/' ./cmd/... ./internal/lab/demo
 	$(GO) build -race -ldflags '$(LDFLAGS)' -o '$(E2E_BIN)/race/' ./cmd/...
 
@@ -66,4 +83,4 @@ tools:
 	@scripts/tools unit lab e2e
 
 clean:
-	rm -rf bin
+	rm -rf bin dist
