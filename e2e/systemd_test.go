@@ -2,10 +2,8 @@ package e2e
 
 import (
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -24,28 +22,10 @@ func (r *rig) startSystemd(units map[string]string) {
 	for name, text := range units {
 		r.WriteFile("units/"+name, text)
 	}
-	mount := filepath.Join(r.Dir, "cgroup")
-	for _, dir := range []string{mount, "/run/systemd/system"} {
-		if err := os.MkdirAll(dir, 0o755); err != nil {
-			t.Fatal(err)
-		}
-	}
-	if err := syscall.Mount("none", mount, "cgroup2", 0, ""); err != nil {
+	if err := os.MkdirAll("/run/systemd/system", 0o755); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = syscall.Unmount(mount, syscall.MNT_DETACH) })
-	group, err := os.MkdirTemp(mount, "routedlb-test-")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		r.Await("the cgroup to empty", func() error {
-			for _, pid := range r.rack.LB.PIDs("") {
-				_ = syscall.Kill(pid, syscall.SIGKILL)
-			}
-			return removeCgroups(group)
-		})
-	})
+	group := r.NewCgroup()
 	r.rack.LB.Start([]string{"XDG_RUNTIME_DIR=/run", "HOME=" + r.Dir, "SYSTEMD_UNIT_PATH=" + filepath.Join(r.Dir, "units"), "SYSTEMD_LOG_TARGET=console"},
 		"sh", "-c", `echo $$ > "$0/cgroup.procs" && exec unshare -C -m sh -c \
 			'mount -t cgroup2 none /sys/fs/cgroup && exec /lib/systemd/systemd --user --unit=idle.target'`, group)
@@ -53,20 +33,6 @@ func (r *rig) startSystemd(units map[string]string) {
 		_, err := r.rack.LB.Try("", "systemctl", "is-active", "idle.target")
 		return err
 	})
-}
-
-func removeCgroups(top string) (err error) {
-	var dirs []string
-	_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, _ error) error {
-		if entry != nil && entry.IsDir() {
-			dirs = append(dirs, path)
-		}
-		return nil
-	})
-	for _, dir := range slices.Backward(dirs) {
-		err = os.Remove(dir)
-	}
-	return err
 }
 
 func TestUnderSystemd(t *testing.T) {
