@@ -31,7 +31,6 @@ const (
 func (a *agent) mark(name string) string { return filepath.Join(a.RunDir, name) }
 
 func (a *agent) markAttended() {
-	os.Remove(a.mark(unattendedMark))
 	if err := os.WriteFile(a.mark(attendedMark), nil, 0o600); err != nil {
 		a.Log.Warn("after a crash, routers will keep the routes for the whole graceful restart time", "error", err)
 	}
@@ -65,14 +64,35 @@ func AfterExit(options Options, result string) error {
 	return nil
 }
 
-// flushRoutes opens each session once without graceful restart, at which a router drops what it kept.
-func (a *agent) flushRoutes() {
+// takeMarks reports whether routers may hold routes of an earlier agent.
+func (a *agent) takeMarks() bool {
 	attended, unattended := os.Remove(a.mark(attendedMark)) == nil, os.Remove(a.mark(unattendedMark)) == nil
-	last := a.readLastGood()
-	if !attended && !unattended || last == nil {
+	return attended || unattended
+}
+
+func (a *agent) flushRoutes() {
+	if last := a.readLastGood(); a.takeMarks() && last != nil {
+		a.flush(last.bgp)
+	}
+}
+
+// flushDropped is for the neighbours that the agent before had, and that now lacks.
+func (a *agent) flushDropped(before *candidate, now *plan) {
+	if !a.takeMarks() || before == nil {
 		return
 	}
-	c := last.bgp
+	c := before.bgp
+	c.Neighbors = slices.DeleteFunc(slices.Clone(c.Neighbors), func(old bgp.Neighbor) bool {
+		return slices.ContainsFunc(now.bgp.Neighbors, func(n bgp.Neighbor) bool { return n.Name() == old.Name() })
+	})
+	a.flush(c)
+}
+
+// flush opens each session once without graceful restart, at which a router drops what it kept.
+func (a *agent) flush(c bgp.Config) {
+	if len(c.Neighbors) == 0 {
+		return
+	}
 	for i := range c.Neighbors {
 		c.Neighbors[i].GracefulRestart, c.Neighbors[i].BFD = 0, bfd.Timers{}
 	}

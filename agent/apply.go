@@ -18,12 +18,17 @@ type startingPoint struct {
 	file     *candidate
 	problems config.Problems
 	stored   *candidate
+	// earlier is what the agent before ran, even as another node.
+	earlier *candidate
 }
 
 func (a *agent) readAtStart() startingPoint {
 	var p startingPoint
 	p.file, p.problems = a.readFile(a.Node)
-	if p.stored = a.readLastGood(); p.file != nil && p.stored != nil {
+	if p.earlier = a.readLastGood(); p.earlier != nil && (a.Node == "" || p.earlier.source.Node == "" || p.earlier.source.Node == a.Node) {
+		p.stored = p.earlier
+	}
+	if p.file != nil && p.stored != nil {
 		// The API cannot be asked yet: it may lie behind this very node.
 		p.file = p.file.withNodes(p.stored.source.Nodes)
 	}
@@ -66,6 +71,7 @@ func (a *agent) start(ctx context.Context, p startingPoint) error {
 		a.conclude(ctx, nil, p.problems)
 	}
 	a.loop.do(func(in *intent) { in.speaking, in.ready = true, true })
+	a.flushDropped(p.earlier, a.loop.snapshot().plan)
 	a.markAttended()
 	notifySystemd("READY=1")
 	return nil

@@ -37,6 +37,12 @@ func (a *agent) controlRoutes() http.Handler {
 		}
 		return a.diff(r.Context(), r.URL.Query().Get("name"), text), nil
 	})
+	handle(mux, "GET /v1/file", func(*http.Request) (api.File, error) {
+		if current := a.loop.snapshot().inForce; current != nil {
+			return api.File{Text: current.source.Text}, nil
+		}
+		return api.File{}, errors.New("the agent is starting; try again")
+	})
 	handle(mux, "GET /v1/events", func(r *http.Request) (api.Events, error) {
 		after, err := strconv.Atoi(cmp.Or(r.FormValue("after"), "0"))
 		return api.Events{StartedAt: a.started, Events: a.history.after(after)}, err

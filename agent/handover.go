@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/routedlb/routedlb/agent/api"
-	"github.com/routedlb/routedlb/agent/internal/store"
+	"github.com/routedlb/routedlb/internal/store"
 	"github.com/routedlb/routedlb/bgp"
 	"github.com/routedlb/routedlb/bgp/bfd"
 	"github.com/routedlb/routedlb/haproxy"

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/routedlb/routedlb/agent/config"
-	"github.com/routedlb/routedlb/agent/internal/store"
+	"github.com/routedlb/routedlb/internal/store"
 )
 
 const lastGoodVersion = 1
@@ -81,7 +81,7 @@ func (a *agent) lastGoodPath() string { return filepath.Join(a.StateDir, "last-g
 // two when the state folder could not be written.
 func (a *agent) inForcePath() string { return filepath.Join(a.RunDir, "in-force.json") }
 
-// readLastGood returns nil if none is stored for this node.
+// readLastGood returns nil if none is stored.
 func (a *agent) readLastGood() *candidate {
 	if stored := a.readStored(a.inForcePath()); stored != nil {
 		return stored
@@ -92,7 +92,7 @@ func (a *agent) readLastGood() *candidate {
 func (a *agent) readStored(path string) *candidate {
 	var src source
 	err := store.Read(path, lastGoodVersion, &src)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && a.Node != "" && src.Node != "" && src.Node != a.Node {
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	if err == nil {

@@ -102,6 +102,7 @@ func TestLifeOfThePackage(t *testing.T) {
 	if version := a.Agent().Status().Version; !strings.HasSuffix(version, "+newer") || a.Shell("cat /etc/routedlb/config.yaml") != strings.TrimSpace(config) {
 		t.Errorf("version %s runs, or the file was replaced", version)
 	}
+	a.Shell("mv /etc/routedlb/config.yaml /; dpkg -i /var/cache/newer.deb; mv /config.yaml /etc/routedlb/")
 	a.signalAgent("KILL")()
 	end()
 
@@ -138,7 +139,25 @@ func TestLifeOfThePackage(t *testing.T) {
 	a.Shell("systemctl start routedlb")
 	r.awaitServing(a.Agent())
 
-	t.Log("so does a shutdown, and after it the last good config serves in place of a broken file")
+	t.Log("so does one that finds no agent running")
+	for _, gap := range []string{"systemctl --no-block restart routedlb", "systemctl kill -s KILL --kill-whom=main routedlb"} {
+		a.Shell(gap + "; systemctl stop routedlb")
+		r.router.AwaitNextHops(apiVIP)
+		r.Await("a clean kernel", func() error { return expect(a.kernelState() == pristine, "it has:\n%s", a.kernelState()) })
+		a.Shell("systemctl start routedlb")
+		r.awaitServing(a.Agent())
+	}
+
+	t.Log("a restart without a neighbour withdraws from it, and what root writes by hand does no harm")
+	a.WriteFile("/etc/routedlb/config.yaml", apiService)
+	a.Shell("systemctl restart routedlb")
+	r.router.AwaitNextHops(apiVIP)
+	a.WriteFile("/etc/routedlb/config.yaml", config)
+	a.Shell(`systemctl stop routedlb routedlb-clean; lbagent 2>/dev/null & until lbctl status >/dev/null 2>&1; do sleep 0.1; done
+		kill $!; wait; systemctl start routedlb`)
+	r.awaitServing(a.Agent())
+
+	t.Log("a shutdown withdraws first, and after it the last good config serves in place of a broken file")
 	a.WriteFile("/etc/routedlb/config.yaml", "services: [\n")
 	if out, err := a.TryShell("systemctl reload routedlb"); err == nil {
 		t.Errorf("a broken file was reloaded: %s", out)

@@ -98,12 +98,14 @@ func TestRPMInstallsUpgradesAndErases(t *testing.T) {
 
 	end, stream := r.steady(apiURL), r.Client.OpenStream(apiPort)
 	a.Shell("rpm --force-debian --nodeps -U /newer.rpm; systemctl is-enabled routedlb")
+	a.Shell("mv /etc/routedlb/config.yaml /; rpm --force-debian --nodeps --oldpackage -U /first.rpm; test ! -e /etc/routedlb/config.yaml")
+	a.Shell("mv /config.yaml /etc/routedlb/; rpm --force-debian --nodeps -U /newer.rpm")
 	if end(); stream.Ping() != nil || !strings.HasSuffix(a.Agent().Status().Version, "+newer") || !a.Agent().Status().Healthy {
 		t.Errorf("the upgrade cut a connection, or did not take: %+v", a.Agent().Status())
 	}
 	a.withdrawsFirst(func() { a.Shell("rpm --force-debian -e routedlb; test -s /etc/routedlb/config.yaml.rpmsave") })
 	const module = "semodule -i /usr/share/routedlb/selinux/routedlb.cil\n"
-	want := module + "setsebool -P haproxy_connect_any 1\n" + module + "restorecon -R /run/routedlb\nsemodule -r routedlb"
+	want := module + "setsebool -P haproxy_connect_any 1\n" + strings.Repeat(module+"restorecon -R /run/routedlb\n", 3) + "semodule -r routedlb"
 	if calls := a.Shell("cat /selinux.log"); calls != want || a.kernelState() != pristine {
 		t.Errorf("SELinux was told:\n%s\nThe kernel has:\n%s", calls, a.kernelState())
 	}

@@ -75,6 +75,7 @@ func TestPlaybook(t *testing.T) {
 	}
 
 	t.Log("a file that costs a session, or drops a VIP, stops at the first host")
+	one.Shell("sed -i s/100.240/100.242/ /etc/routedlb/config.yaml") // never reloaded, so not to be gone back to
 	failsWith(strings.ReplaceAll(vars, "remote_as: 64999", "remote_as: 65000"), "neighbor 192.168.11.254 is down", "-e", "routedlb_patience=2")
 	one.Agent().Await("the session's return", healthy)
 	failsWith(edit(t, vars, "192.168.100.240", "192.168.100.241"), "The file removes 192.168.100.240")
@@ -82,12 +83,16 @@ func TestPlaybook(t *testing.T) {
 		t.Errorf("the second host was touched, or the first not restored: %+v", s.Config)
 	}
 
-	t.Log("an upgrade with a new file loses nothing")
+	t.Log("an upgrade with a new file loses nothing, and nor does the way back")
 	mustRunPlaybook(t, l, edit(t, vars, "name: m1", "name: renamed"), "-e", "routedlb_package="+built(t, "newer/dist", ownDeb))
 	for _, m := range []*lab.Machine{one, two} {
 		m.Agent().Await("the upgrade", func(s *api.Status) bool {
 			return strings.HasSuffix(s.Version, "+newer") && s.Services[0].Backends[1].Name == "renamed"
 		})
+	}
+	mustRunPlaybook(t, l, vars, "--limit", "host-lb1")
+	if version := one.Agent().Status().Version; strings.HasSuffix(version, "+newer") {
+		t.Errorf("%s runs after the downgrade", version)
 	}
 	end()
 }

@@ -36,3 +36,8 @@ type Event struct {
 	Message  string            `json:"message"`
 	Details  map[string]string `json:"details"`
 }
+
+// File is the LB file that is in force, with its passwords. It is given only on the control socket.
+type File struct {
+	Text []byte `json:"text"`
+}

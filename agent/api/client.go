@@ -98,6 +98,11 @@ func (c *Client) RollBack(ctx context.Context, undo bool) (*ReloadResult, error)
 	return call[ReloadResult](ctx, c, http.MethodPost, fmt.Sprint("/v1/rollback?undo=", undo))
 }
 
+// File returns the one that is in force.
+func (c *Client) File(ctx context.Context) (*File, error) {
+	return call[File](ctx, c, http.MethodGet, "/v1/file")
+}
+
 // Events returns those after the one with that sequence number.
 func (c *Client) Events(ctx context.Context, after int) (*Events, error) {
 	return call[Events](ctx, c, http.MethodGet, fmt.Sprint("/v1/events?after=", after))

@@ -48,7 +48,7 @@ It exits 0 for success or healthy, 1 for failure or unhealthy, 2 for wrong usage
 	root.PersistentFlags().VarP(&g.output, "output", "o", "the form of the report")
 	root.AddCommand(statusCommand(g), explainCommand(g), eventsCommand(g), doctorCommand(g), diffCommand(g), applyCommand(g),
 		reloadCommand(g), restartCommand(g), drainCommand(g), undrainCommand(g), backendCommand(g),
-		validateCommand(g), renderCommand(g), routerConfigCommand(g), importCommand(g), firewallCommand(g))
+		validateCommand(g), renderCommand(g), routerConfigCommand(g), importCommand(g), firewallCommand(g), configCommand(g))
 	os.Exit(cli.Execute(root))
 }
 

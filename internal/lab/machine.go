@@ -99,6 +99,8 @@ func (m *Machine) Boot() {
 		}
 		return nil
 	})
+	// As on a real machine. These are the host's own namespace's.
+	m.Shell("mount --bind /proc/sys/net /proc/sys/net; mount -o remount,bind,rw /proc/sys/net")
 	l.T.Cleanup(func() {
 		if l.T.Failed() && !m.container.Exited() {
 			journal, _ := m.TryShell("journalctl -n 40 --no-hostname -o short-precise -u 'routedlb*'")

@@ -15,6 +15,7 @@
     in_force: /etc/routedlb/config.yaml
     # Beside the real one, so that relative paths in it mean the same.
     incoming: /etc/routedlb/incoming.yaml
+    earlier: /etc/routedlb/earlier.yaml
   tasks:
     - name: Leave hosts that are no load balancer
       ansible.builtin.meta: end_host
@@ -33,8 +34,9 @@
         - name: Switch to the file
           ansible.builtin.import_tasks: tasks/switch.yaml
       always:
-        - name: Remove the copy
+        - name: Remove the copies
           ansible.builtin.file:
-            path: "{{ incoming }}"
+            path: "{{ item }}"
             state: absent
+          loop: ["{{ incoming }}", "{{ earlier }}"]
           changed_when: false

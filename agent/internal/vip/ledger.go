@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"path/filepath"
 
-	"github.com/routedlb/routedlb/agent/internal/store"
+	"github.com/routedlb/routedlb/internal/store"
 )
 
 const ledgerVersion = 1

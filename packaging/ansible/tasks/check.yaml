@@ -8,9 +8,9 @@
   changed_when: false
   diff: false
 
-- name: Validate the file
+- name: Validate the file, as the user who will read it
   ansible.builtin.command:
-    argv: [lbctl, validate, "{{ incoming }}", "--node={{ config }}"]
+    argv: [runuser, -u, routedlb, --, lbctl, validate, "{{ incoming }}", "--node={{ config }}"]
   changed_when: false
 
 - name: Compare it with the host's
@@ -18,11 +18,21 @@
     path: "{{ in_force }}"
   register: present
 
-- name: Decide what to do
+- name: Note whether it differs
   ansible.builtin.set_fact:
-    # An agent keeps its node until it restarts.
-    can_apply: "{{ before.ready | default(false) and (before.fleet is not defined or before.node == config | string) }}"
     differs: "{{ present.stat.checksum | default('') != copied.checksum or before.config.edited | default(false) or before.config.last_good | default(false) }}"
+
+# An agent keeps its node, and whether it has neighbours, until it restarts. One with nothing to lose may as well.
+- name: Choose between applying and restarting
+  ansible.builtin.set_fact:
+    can_apply: >-
+      {{ before.ready | default(false) and (before.fleet is not defined or before.node == config | string)
+         and (not differs or (had_vips + had_sessions) | length > 0) }}
+
+- name: Keep what is in force, which the file on disk need not be
+  ansible.builtin.shell: umask 077; lbctl config > {{ earlier }}
+  changed_when: false
+  when: before.ready | default(false)
 
 - name: Ask what the file would change
   ansible.builtin.command:
@@ -35,7 +45,8 @@
   ansible.builtin.set_fact:
     removed: >-
       {{ (forecast.stdout | default('{}') | from_json).changes | default([]) | select('match', '- (VIP|neighbor) ')
-         | map('regex_replace', '^- [^ ]+ ', '') | intersect(had_vips + had_sessions) }}
+         | map('regex_replace', '^- [^ ]+ ', '') | intersect(had_vips + had_sessions)
+         if can_apply or not routedlb_allow_removal | default(false) | bool else had_vips + had_sessions }}
 
 - name: Keep the VIPs and sessions unless told otherwise
   ansible.builtin.fail:

@@ -21,10 +21,19 @@
 - name: Install the deb
   ansible.builtin.apt:
     deb: /var/cache/routedlb.deb
+    allow_downgrade: true
   when: ansible_facts.pkg_mgr == 'apt'
 
 - name: Install the RPM
   ansible.builtin.dnf:
     name: /var/cache/routedlb.rpm
     disable_gpg_check: true
+    allow_downgrade: true
   when: ansible_facts.pkg_mgr != 'apt'
+
+- name: Insist that an agent which ran has been replaced
+  ansible.builtin.shell: |
+    lbctl status -o json | grep -qF "\"version\": \"$(lbagent --version | cut -d ' ' -f 2)\"" || lbctl restart
+  register: replaced
+  changed_when: replaced.stdout != ''
+  when: before.ready | default(false)

@@ -17,7 +17,7 @@
       when: role.units | length > 0
 
     - name: Store the file for an agent that is to start
-      ansible.builtin.shell: cp -p {{ in_force }} {{ in_force }}.previous; install -m 640 -g routedlb {{ incoming }} {{ in_force }}
+      ansible.builtin.shell: install -m 640 -g routedlb {{ incoming }} {{ in_force }}
       register: stored
       when: not can_apply
 
@@ -51,17 +51,17 @@
 
     # Or a second run would take the harm for the state to keep, and go on to the next host.
     - name: Apply the earlier file
-      ansible.builtin.shell: cp {{ in_force }}.previous {{ incoming }} && lbctl apply --force {{ incoming }}
+      ansible.builtin.shell: lbctl apply --force {{ earlier }}
       when: applied is defined and applied is changed and applied is succeeded
 
     - name: Restart as the earlier node
       ansible.builtin.shell: >-
-        cat {{ in_force }}.previous > {{ in_force }} && sed -i 's/^NODE=.*/NODE={{ before.node }}/' /etc/routedlb/lbagent.env &&
+        cat {{ earlier }} > {{ in_force }} && sed -i 's/^NODE=.*/NODE={{ before.node }}/' /etc/routedlb/lbagent.env &&
         systemctl restart routedlb
       when: stored is defined and stored is changed and before.ready | default(false)
 
     - name: Give the host back to the role
-      ansible.builtin.shell: systemctl disable --now routedlb; lbagent clean; systemctl enable --now {{ role.units | reverse | join(' ') }}
+      ansible.builtin.shell: systemctl disable --now routedlb; systemctl stop routedlb-clean; systemctl enable --now {{ role.units | reverse | join(' ') }}
       when: role.units | length > 0
 
     - name: Stop before the next host

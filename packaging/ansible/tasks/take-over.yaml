@@ -1,7 +1,6 @@
 - name: Stop the role's script, and withdraw its routes
   ansible.builtin.systemd:
     name: "{{ item }}"
-    enabled: false
     state: stopped
   loop: "{{ role.units | reject('eq', 'haproxy') | list }}"
 
@@ -18,6 +17,12 @@
 - name: Stop the role's HAProxy
   ansible.builtin.systemd:
     name: haproxy
-    enabled: false
     state: stopped
   when: "'haproxy' in role.units"
+
+# vips.service last, as that is how a run that was interrupted knows the role again.
+- name: Disable the role
+  ansible.builtin.systemd:
+    name: "{{ item }}"
+    enabled: false
+  loop: "{{ role.units | reverse | list }}"

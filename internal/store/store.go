@@ -1,4 +1,4 @@
-// Package store reads and writes the agent's own files: JSON with a format
+// Package store reads and writes a program's own files: JSON with a format
 // version, private to its user, and replaced whole or not at all.
 package store
 
@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
+	"syscall"
 
 	"github.com/google/renameio/v2"
 )
@@ -27,14 +29,14 @@ func Read(path string, version int, into versioned) error {
 	}
 	var found Header
 	if err = json.Unmarshal(data, &found); err == nil && found.Version != version {
-		return fmt.Errorf("%s has format version %d, and this lbagent reads %d; use the lbagent that wrote it, or remove the file",
+		return fmt.Errorf("%s has format version %d, and this release reads %d; use the release that wrote it",
 			path, found.Version, version)
 	}
 	if err == nil {
 		err = json.Unmarshal(data, into)
 	}
 	if err != nil {
-		return fmt.Errorf("%s is damaged: %w; remove it", path, err)
+		return fmt.Errorf("%s is damaged: %w; restore or remove it", path, err)
 	}
 	return nil
 }
@@ -45,6 +47,11 @@ func Write(path string, version int, from versioned) error {
 	data, err := json.MarshalIndent(from, "", "  ")
 	if err == nil {
 		err = renameio.WriteFile(path, append(data, '\n'), 0o600, renameio.WithStaticPermissions(0o600))
+	}
+	// What root writes by hand must stay readable to the service whose folder it is.
+	if folder, failure := os.Stat(filepath.Dir(path)); err == nil && failure == nil && os.Geteuid() == 0 {
+		owner := folder.Sys().(*syscall.Stat_t)
+		_ = os.Lchown(path, int(owner.Uid), int(owner.Gid)) // some file systems have no owners
 	}
 	if err != nil {
 		return fmt.Errorf("write %s: %w; make its folder writable, with room", path, err)
