@@ -133,9 +133,11 @@ func TestLifeOfThePackage(t *testing.T) {
 
 	t.Log("a stop withdraws first, and leaves nothing")
 	a.withdrawsFirst(func() { a.Shell("systemctl stop routedlb") })
-	if left := a.kernelState(); left != pristine || a.Shell("pgrep -u routedlb || true") != "" || a.Shell(distribution) != theirs {
+	if left := a.kernelState(); left != pristine || a.Shell(distribution) != theirs {
 		t.Errorf("the kernel has:\n%s\nand had:\n%s", left, pristine)
 	}
+	// routedlb-clean.service stops just after.
+	r.Await("no process", func() error { _, err := a.TryShell("! pgrep -au routedlb"); return err })
 	a.Shell("systemctl start routedlb")
 	r.awaitServing(a.Agent())
 
