@@ -1,6 +1,7 @@
 package bgp
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -77,10 +78,21 @@ func (r *relay) end(reason error) {
 
 var (
 	keepalive = serialize(packet.NewBGPKeepAliveMessage())
-	// After a restart GoBGP sends nothing until the router's routes have ended.
-	// It gets none, so they end at once.
-	noRoutes = slices.Concat(serialize(packet.NewEndOfRib(packet.RF_IPv4_UC)), serialize(packet.NewEndOfRib(packet.RF_IPv6_UC)))
+	endOfIPv4 = serialize(packet.NewEndOfRib(packet.RF_IPv4_UC))
+	endOfIPv6 = serialize(packet.NewEndOfRib(packet.RF_IPv6_UC))
 )
+
+// noRoutes ends the router's routes at once, since after a restart GoBGP sends nothing before that.
+// It would end the session at a word about a family that the router has not enabled.
+func noRoutes(offer *routerOffer) (raw []byte) {
+	if offer != nil && offer.ipv4 {
+		raw = append(raw, endOfIPv4...)
+	}
+	if offer != nil && offer.ipv6 {
+		raw = append(raw, endOfIPv6...)
+	}
+	return raw
+}
 
 func serialize(m *packet.BGPMessage) []byte {
 	raw, _ := m.Serialize() // fails only for a message that is too long
@@ -117,7 +129,7 @@ func (r *relay) inbound() error {
 		case kind == packet.BGP_MSG_UPDATE:
 			raw = keepalive // it is still a sign of life
 		case kind == packet.BGP_MSG_KEEPALIVE && !confirmed:
-			raw, confirmed = slices.Concat(raw, noRoutes), true
+			raw, confirmed = slices.Concat(raw, noRoutes(r.offer.Load())), true
 		case kind == packet.BGP_MSG_OPEN:
 			if err := r.acceptOpen(raw); err != nil {
 				return err
@@ -149,6 +161,10 @@ func (r *relay) outbound() error {
 		kind, raw, err := readMessage(r.ours, &buffer)
 		if err != nil {
 			return notification("the router broke the order of BGP's messages; see its log")
+		}
+		// After a restart GoBGP ends the routes of every family, and a strict router hangs up at one that it has not enabled.
+		if offer := r.offer.Load(); offer != nil && (!offer.ipv4 && bytes.Equal(raw, endOfIPv4) || !offer.ipv6 && bytes.Equal(raw, endOfIPv6)) {
+			continue
 		}
 		// If the router has left, inbound reads why and ends the relay.
 		_, _ = r.router.Write(raw)

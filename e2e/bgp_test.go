@@ -48,6 +48,26 @@ func TestSessionsCarryBothFamilies(t *testing.T) {
 	})
 }
 
+// FRR, as it comes, enables only IPv4.
+func TestRouterWithOneFamily(t *testing.T) {
+	eachRouter(t, func(t *testing.T, kind lab.RouterKind) {
+		r := newRigWith(t, lab.RouterOptions{Kind: kind, Config: map[lab.RouterKind]string{
+			lab.FRR: "router bgp 64999\n no bgp ebgp-requires-policy\n neighbor 192.168.11.2 remote-as 64998\n",
+			lab.BIRD: `protocol device {} protocol kernel { ipv4 { export all; }; }
+				protocol bgp { local as 64999; neighbor 192.168.11.2 as 64998; connect delay time 1; ipv4 { import all; export none; }; }`,
+		}[kind]})
+		a := r.serve(standard)
+		end := r.steady(apiURL)
+		if result := a.Ctl("restart"); result.Code != 0 {
+			t.Errorf("got %+v", result)
+		}
+		r.awaitProbes(r.m0, 10)
+		if end(); a.Status().Neighbors[0].Drops != 0 || !a.Status().Healthy {
+			t.Errorf("got %+v", a.Status())
+		}
+	})
+}
+
 func TestTwoRoutersHearOnlyTheVIPs(t *testing.T) {
 	learned := netip.MustParsePrefix("10.77.0.0/16")
 	r := newRigWith(t, lab.RouterOptions{Kind: lab.BIRD, Announce: learned})
