@@ -48,11 +48,11 @@ is at risk. It changes nothing, and exits 1 only if the agent would refuse the f
 			case err != nil:
 				return err
 			case g.json():
-				err = printJSON(diff)
+				err = cli.PrintJSON(diff)
 			case diff.Valid:
 				_, err = os.Stdout.WriteString(report.Diff(diff, report.StyleFor(os.Stdout)))
 			}
-			return verdict(diff.Valid, err)
+			return cli.Verdict(diff.Valid, err)
 		}),
 	}
 }
@@ -112,7 +112,7 @@ file and the running config are put back.`,
 				r.Error = err.Error()
 			}
 			if g.json() {
-				return errors.Join(printJSON(r), err)
+				return errors.Join(cli.PrintJSON(r), err)
 			}
 			if err == nil {
 				fmt.Println("applied")

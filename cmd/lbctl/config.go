@@ -22,7 +22,7 @@ the one on disk if that was edited since, or refused.`,
 			case err != nil:
 				return err
 			case g.json():
-				return printJSON(file)
+				return cli.PrintJSON(file)
 			}
 			_, err = os.Stdout.Write(file.Text)
 			return err

@@ -62,7 +62,7 @@ install-config.yaml. Whatever is not carried over is listed on standard error.`,
 				return err
 			}
 			if printProblems(result.Notes); g.json() {
-				return printJSON(result)
+				return cli.PrintJSON(result)
 			}
 			_, err = os.Stdout.WriteString(result.Text)
 			return err
@@ -115,7 +115,7 @@ VIPs, ECMP, BFD and graceful restart. The output holds the sessions' passwords.`
 				return fmt.Errorf("%s: %w", args[0], err)
 			}
 			if printWarnings(router.Notes); g.json() {
-				return printJSON(routerReport{format.String(), text, router.Notes})
+				return cli.PrintJSON(routerReport{format.String(), text, router.Notes})
 			}
 			_, err = os.Stdout.WriteString(text)
 			return err

@@ -29,10 +29,10 @@ agent too. It exits 1 for a failure, and 0 if there are only warnings.`,
 			defer cancel()
 			found := doctor.Examine(ctx, status, noAgent, options)
 			if g.json() {
-				return verdict(found.Healthy, printJSON(found))
+				return cli.Verdict(found.Healthy, cli.PrintJSON(found))
 			}
 			_, err := os.Stdout.WriteString(report.Doctor(found, report.StyleFor(os.Stdout)))
-			return verdict(found.Healthy, err)
+			return cli.Verdict(found.Healthy, err)
 		}),
 	}
 	cmd.Flags().StringVar(&options.ConfigPath, "config", "", "the LB `file` (default: the agent's, or /etc/routedlb/config.yaml)")

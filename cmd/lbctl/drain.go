@@ -30,7 +30,7 @@ func (g *globals) reportDrain(r drainReport, err error) error {
 		if err != nil {
 			r.Error = err.Error()
 		}
-		return errors.Join(printJSON(r), err)
+		return errors.Join(cli.PrintJSON(r), err)
 	}
 	return err
 }
@@ -121,7 +121,7 @@ func (g *globals) change(ctx context.Context, done string, call func(context.Con
 		return err
 	}
 	if printWarnings(result.Warnings); g.json() {
-		return printJSON(result)
+		return cli.PrintJSON(result)
 	}
 	_, err = fmt.Println(cli.Printable(done))
 	return err

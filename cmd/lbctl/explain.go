@@ -37,10 +37,10 @@ func explainCommand(g *globals) *cobra.Command {
 				return err
 			}
 			if g.json() {
-				return verdict(e.Advertised, printJSON(e))
+				return cli.Verdict(e.Advertised, cli.PrintJSON(e))
 			}
 			_, err = os.Stdout.WriteString(e.Text(report.StyleFor(os.Stdout)))
-			return verdict(e.Advertised, err)
+			return cli.Verdict(e.Advertised, err)
 		}),
 	}
 }

@@ -63,7 +63,7 @@ agent's own by default.`,
 				}
 			}
 			if g.json() {
-				return printJSON(r)
+				return cli.PrintJSON(r)
 			}
 			return nil
 		}),

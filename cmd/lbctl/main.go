@@ -2,7 +2,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 
@@ -52,23 +51,8 @@ It exits 0 for success or healthy, 1 for failure or unhealthy, 2 for wrong usage
 	os.Exit(cli.Execute(root))
 }
 
-func printJSON[T any](value T) error {
-	encoder := json.NewEncoder(os.Stdout)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
-}
-
 func printProblems(problems config.Problems) {
 	for _, p := range problems {
 		fmt.Fprintln(os.Stderr, cli.Printable(p.String()))
 	}
-}
-
-// verdict is the error of a command that has printed its report.
-func verdict(ok bool, printErr error) error {
-	if printErr == nil && !ok {
-		return cli.ErrReported
-	}
-	return printErr
 }

@@ -66,12 +66,12 @@ of settings that do not suit OpenShift, and of nodes that disagree.`,
 			result.Valid = result.Valid && (!strict || len(result.Problems) == 0)
 			printProblems(result.Problems)
 			if g.json() {
-				return verdict(result.Valid, printJSON(result))
+				return cli.Verdict(result.Valid, cli.PrintJSON(result))
 			}
 			if result.Valid {
 				fmt.Println(cli.Printable(args[0]) + " is valid: " + describeValid(file, result.HAProxy))
 			}
-			return verdict(result.Valid, nil)
+			return cli.Verdict(result.Valid, nil)
 		}),
 	}
 	cmd.Flags().StringVar(&node, "node", "", "check only the node of this `name`")
@@ -135,7 +135,7 @@ also fits the user, the connection limit and IPv6 to the machine.`,
 				text = rendered
 			}
 			if g.json() {
-				return printJSON(rendering{file.Nodes[0].Name, text})
+				return cli.PrintJSON(rendering{file.Nodes[0].Name, text})
 			}
 			_, err = os.Stdout.WriteString(text)
 			return err

@@ -48,7 +48,7 @@ ones are checked while the old ones serve, and the file is refused if they fail.
 			}
 			switch {
 			case g.json():
-				return verdict(result.OK, printJSON(result))
+				return cli.Verdict(result.OK, cli.PrintJSON(result))
 			case !result.OK:
 				return errors.New("not reloaded: the last good config stays in force")
 			case result.Changed:

@@ -38,7 +38,7 @@ a session without that needs --force.`,
 				if err != nil {
 					r.Error = err.Error()
 				}
-				return errors.Join(printJSON(r), err)
+				return errors.Join(cli.PrintJSON(r), err)
 			}
 			if err == nil {
 				fmt.Println(cli.Printable("restarted: now lbagent " + r.Version))

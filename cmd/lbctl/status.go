@@ -75,7 +75,7 @@ established and every VIP is advertised; with --fleet, when that holds on all no
 			for ; ; time.Sleep(time.Second) {
 				healthy, err := g.showStatus(cmd.Context(), o)
 				if !o.watch {
-					return verdict(healthy, err)
+					return cli.Verdict(healthy, err)
 				} else if err != nil {
 					fmt.Fprintln(os.Stderr, cli.Printable(err.Error()))
 				}
@@ -106,12 +106,12 @@ func (g *globals) showStatus(ctx context.Context, o statusOptions) (healthy bool
 	case err != nil:
 		return false, err
 	case o.fleet && g.json():
-		return fleet.Healthy, printJSON(fleet)
+		return fleet.Healthy, cli.PrintJSON(fleet)
 	case o.fleet:
 		_, err = os.Stdout.WriteString(report.Fleet(fleet, style))
 		return fleet.Healthy, err
 	case g.json():
-		return status.Healthy, printJSON(status)
+		return status.Healthy, cli.PrintJSON(status)
 	}
 	_, err = os.Stdout.WriteString(report.Status(status, o.backends, style, time.Now()))
 	return status.Healthy, err

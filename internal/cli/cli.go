@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -61,6 +62,22 @@ func Execute(root *cobra.Command) int {
 		fmt.Fprintln(os.Stderr, Printable(err.Error()))
 	}
 	return 1
+}
+
+// PrintJSON writes a report to standard output.
+func PrintJSON[T any](value T) error {
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// Verdict is the error of a command that has printed its report.
+func Verdict(ok bool, printErr error) error {
+	if printErr == nil && !ok {
+		return ErrReported
+	}
+	return printErr
 }
 
 // Printable keeps text from steering the terminal.

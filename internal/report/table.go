@@ -131,3 +131,14 @@ func age(since, now time.Time) string {
 		return fmt.Sprintf("%dd", d/(24*time.Hour))
 	}
 }
+
+// Table lays out rows of plain text under the words of heading, after an empty line.
+func (s Style) Table(heading string, rows [][]string) string {
+	cells := make([][]cell, len(rows))
+	for i, row := range rows {
+		for _, words := range row {
+			cells[i] = append(cells[i], cell{text: words})
+		}
+	}
+	return s.table(heading, cells)
+}
