@@ -1,0 +1,116 @@
+package render
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/routedlb/routedlb/agent/config"
+	"github.com/routedlb/routedlb/cluster/internal/state"
+	"github.com/routedlb/routedlb/cluster/spec"
+)
+
+// Timers says how patient load balancers and their router are with each other.
+type Timers struct {
+	BFD                  config.BFD
+	Hold, Stall, Restart time.Duration
+	CheckTimeout         time.Duration
+}
+
+// TimersFor gives emulated machines longer, as they stand still for seconds at a time.
+func TimersFor(c *spec.Cluster) Timers {
+	if c.DomainType == spec.Emulated {
+		return Timers{config.BFD{Enabled: true, Interval: time.Second, Multiplier: 5}, time.Minute, 30 * time.Second, 30 * time.Second, 10 * time.Second}
+	}
+	return Timers{config.BFD{Enabled: true, Interval: 300 * time.Millisecond, Multiplier: 3}, 9 * time.Second, time.Second, 5 * time.Second, 3 * time.Second}
+}
+
+// LBFile is the one file of all load balancers. The bootstrap node is in it until the state says that it is done.
+func LBFile(s *state.State) ([]byte, error) {
+	c, timers := s.Cluster, TimersFor(s.Cluster)
+	services, err := openShiftServices(s)
+	fleet := map[string]*config.Node{}
+	for _, n := range c.Inventory() {
+		if n.Role != spec.RoleLoadBalancer {
+			continue
+		}
+		d := c.DomainOf(n)
+		neighbor := config.Neighbor{
+			IP: d.Gateway(), Password: config.Secret(s.Passwords[d.Name]), RemoteAS: config.RemoteAS{Number: spec.HostRouterAS},
+			HoldTime: timers.Hold, GracefulRestart: timers.Restart, BFD: timers.BFD,
+		}
+		if d.Router != nil {
+			neighbor.RemoteAS.Number = d.Router.ASN
+		}
+		if d.Router != nil && d.Router.PasswordFile != "" && neighbor.Password != "" {
+			text, failure := os.ReadFile(d.Router.PasswordFile)
+			neighbor.Password, err = config.Secret(strings.TrimRight(string(text), "\r\n")), cmp.Or(err, failure)
+		}
+		fleet[n.Name] = &config.Node{
+			Address: n.IP, ASN: c.LoadBalancer.ASN, Neighbors: []config.Neighbor{neighbor},
+			Stats: true, StallTimeout: timers.Stall, WithdrawGrace: time.Second, Services: services,
+		}
+	}
+	text, failure := marshal(map[string]map[string]*config.Node{"configs": fleet})
+	return slices.Concat([]byte("# Written by lbcluster, which undoes any change.\n"), text), errors.Join(err, failure)
+}
+
+func openShiftServices(s *state.State) (services []config.Service, err error) {
+	c := s.Cluster
+	var control, ingress []config.Host
+	for _, n := range c.Inventory() {
+		host := config.Host{Name: n.Name, IP: config.AddressRange{First: n.IP, Last: n.IP}}
+		if n.Role == spec.RoleMaster || n.Role == spec.RoleBootstrap && !s.Bootstrapped {
+			control = append(control, host)
+		}
+		if n.Joins() && (n.Role != spec.RoleMaster || c.Worker.Count+c.Infra.Count == 0) {
+			ingress = append(ingress, host)
+		}
+	}
+	add := func(name string, port uint16, vips []netip.Addr, hosts []config.Host, path, options, balance string) {
+		service := config.Service{
+			Name: name, VIPs: vips, MinBackends: 1, FrontendPort: port, BackendPort: port, Hosts: hosts, VIPsOnly: true,
+			Timeouts: config.Timeouts{Check: TimersFor(c).CheckTimeout},
+		}
+		err = errors.Join(err, service.Healthcheck.UnmarshalText(fmt.Appendf(nil, "httpchk GET %s HTTP/1.0", path)),
+			service.BackendOpts.UnmarshalText([]byte("check "+options+" inter 2s fall 2 rise 2")), service.Balance.UnmarshalText([]byte(balance)))
+		services = append(services, service)
+	}
+	add("api", 6443, slices.Compact([]netip.Addr{c.APIVIP, c.APIIntVIP}), control, "/readyz", "check-ssl verify none", "roundrobin")
+	add("machine-config", 22623, []netip.Addr{c.APIIntVIP}, control, "/healthz", "check-ssl verify none", "roundrobin")
+	add("ingress-http", 80, []netip.Addr{c.IngressVIP}, ingress, "/healthz/ready", "port 1936", "source")
+	add("ingress-https", 443, []netip.Addr{c.IngressVIP}, ingress, "/healthz/ready", "port 1936", "source")
+	services[0].Required, services[1].AllowFrom = true, c.Subnets()
+	return services, err
+}
+
+// marshal leaves out the empty addresses that the encoder cannot.
+func marshal[T any](value T) ([]byte, error) {
+	var root yaml.Node
+	if err := root.Encode(value); err != nil {
+		return nil, err
+	}
+	dropEmpty(&root)
+	var out strings.Builder
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	err := encoder.Encode(&root)
+	return []byte(out.String()), err
+}
+
+func dropEmpty(n *yaml.Node) {
+	for i := len(n.Content) - 1; i >= 0; i-- {
+		if value := n.Content[i]; n.Kind == yaml.MappingNode && i%2 == 1 && value.Kind == yaml.ScalarNode && value.Value == "" {
+			n.Content, i = slices.Delete(n.Content, i-1, i+1), i-1
+		} else {
+			dropEmpty(value)
+		}
+	}
+}

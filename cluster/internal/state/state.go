@@ -1,0 +1,160 @@
+// Package state keeps what is known of one cluster, in a private folder. Each
+// resource in libvirt is marked by the cluster's ID, which is stored before any is made.
+package state
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/google/uuid"
+	"gopkg.in/yaml.v3"
+
+	"github.com/routedlb/routedlb/cluster/spec"
+	"github.com/routedlb/routedlb/internal/store"
+)
+
+const (
+	version   = 1
+	stateFile = "state.json"
+)
+
+// Dir is a state folder's absolute path.
+type Dir string
+
+// Path names a file in it.
+func (d Dir) Path(parts ...string) string {
+	return filepath.Join(append([]string{string(d)}, parts...)...)
+}
+
+// State is state.json.
+type State struct {
+	store.Header
+	ID uuid.UUID `json:"id"`
+	// File is the cluster file with its defaults filled in, which every later loader reads.
+	File string `json:"file"`
+	// Passwords holds each failure domain's BGP password.
+	Passwords map[string]string `json:"bgp_passwords"`
+	// Whole holds the volumes that were made to the end, as "URI POOL NAME".
+	Whole map[string]bool `json:"whole_volumes"`
+	// IgnitionOf is a hash of what the Ignition files were made from, and empty while they are not whole.
+	IgnitionOf string `json:"ignition_of"`
+	// IgnitionAt is when the installer made the certificates, which last a day.
+	IgnitionAt time.Time `json:"ignition_at,omitzero"`
+
+	// Each of these is set before the step that it names begins.
+	Routed     bool `json:"routed"`
+	Booted     bool `json:"booted"`
+	Destroying bool `json:"destroying"`
+	// And these after it has ended.
+	Bootstrapped bool `json:"bootstrapped"`
+	Installed    bool `json:"installed"`
+
+	Cluster *spec.Cluster `json:"-"`
+	Dir     Dir           `json:"-"`
+}
+
+// ErrNone is wrapped by Read when the folder holds no cluster.
+var ErrNone = errors.New("there is no cluster")
+
+// Read needs no lock, since the file is only ever replaced whole.
+func Read(dir Dir) (*State, error) {
+	s := &State{Dir: dir}
+	err := store.Read(dir.Path(stateFile), version, s)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w in %s; run `lbcluster apply`, or name its folder with --dir", ErrNone, dir)
+	} else if err != nil {
+		return nil, err
+	}
+	s.Cluster, _, err = spec.Parse(dir.Path(stateFile), []byte(s.File))
+	return s, err
+}
+
+// New returns the state of a cluster of which nothing exists, and does not store it.
+func New(dir Dir, c *spec.Cluster) *State {
+	s := &State{ID: uuid.New(), Passwords: map[string]string{}, Whole: map[string]bool{}, Cluster: c, Dir: dir}
+	for _, d := range c.Domains {
+		s.Passwords[d.Name] = rand.Text()
+	}
+	return s
+}
+
+// Save replaces the file.
+func (s *State) Save() error {
+	text, err := yaml.Marshal(s.Cluster)
+	if err != nil {
+		return err
+	}
+	s.File = string(text)
+	return store.Write(s.Dir.Path(stateFile), version, s)
+}
+
+// mark is a UUID that no other cluster's resource has.
+func (s *State) mark(name string) string { return uuid.NewSHA1(s.ID, []byte(name)).String() }
+
+// MachineMark is the UUID of a node's machine.
+func (s *State) MachineMark(node string) string { return s.mark("machine " + node) }
+
+// NetworkMark is the UUID of a failure domain's network.
+func (s *State) NetworkMark(domain string) string { return s.mark("network " + domain) }
+
+// PoolMark is the UUID of the cluster's own pool.
+func (s *State) PoolMark() string { return s.mark("pool") }
+
+// Resource is the name in libvirt of a node or of a failure domain's network.
+func (s *State) Resource(name string) string { return s.Cluster.Name + "-" + name }
+
+// Volume names a volume. Volumes have no UUID, so the name carries the mark.
+func (s *State) Volume(name string) string {
+	return fmt.Sprintf("%s-%.8s-%s", s.Cluster.Name, s.ID, name)
+}
+
+// Lock makes the folder, and keeps every other run that changes something out of it.
+func Lock(dir Dir) (release func(), err error) {
+	if err := os.MkdirAll(string(dir), 0o700); err != nil {
+		return nil, fmt.Errorf("%w; give --dir a folder that this user can write", err)
+	}
+	// The folder itself, so that destroy can remove every file in it.
+	lock := flock.New(string(dir), flock.SetFlag(os.O_RDONLY))
+	if locked, err := lock.TryLock(); err != nil {
+		return nil, err
+	} else if !locked {
+		return nil, fmt.Errorf("another lbcluster is changing the cluster in %s; wait for it to end", dir)
+	}
+	return func() { _ = lock.Close() }, nil
+}
+
+// Adopt makes an empty folder private. One with other things in it is refused, as destroy would have to tell them from ours.
+func (d Dir) Adopt() error {
+	entries, err := os.ReadDir(string(d))
+	for _, entry := range entries {
+		// A run that was killed as it first stored the state leaves a temporary file.
+		if !strings.HasPrefix(entry.Name(), "."+stateFile) && entry.Name() != "lost+found" {
+			return fmt.Errorf("%s holds %q and no %s; give --dir a new or empty folder", d, entry.Name(), stateFile)
+		}
+	}
+	return errors.Join(err, os.Chmod(string(d), 0o700))
+}
+
+// Remove removes the keys and the named parts, then the state, and the folder if nothing else is in it.
+func (d Dir) Remove(parts ...string) error {
+	entries, _ := os.ReadDir(string(d))
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), "."+stateFile) {
+			parts = append(parts, entry.Name())
+		}
+	}
+	for _, part := range append(parts, keysFolder, stateFile) {
+		if err := os.RemoveAll(d.Path(part)); err != nil {
+			return err
+		}
+	}
+	os.Remove(string(d))
+	return nil
+}

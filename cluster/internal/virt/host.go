@@ -1,0 +1,252 @@
+// Package virt makes and removes things on one libvirt host. It speaks libvirt's
+// protocol itself, so that lbcluster is static. Every change can be repeated.
+package virt
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"net/url"
+	"os"
+	"slices"
+
+	"github.com/digitalocean/go-libvirt"
+	"github.com/google/uuid"
+	"libvirt.org/go/libvirtxml"
+)
+
+// Host is a connection to one libvirt.
+type Host struct {
+	URI string
+	api *libvirt.Libvirt
+}
+
+// Connect takes the URIs that virsh does, but reads no SSH configuration.
+func Connect(uri string) (*Host, error) {
+	u, err := url.Parse(uri)
+	if err != nil {
+		return nil, err
+	}
+	// EL9 has a daemon for each driver, and may lack the common socket.
+	const common, modular = "/var/run/libvirt/libvirt-sock", "/var/run/libvirt/virtqemud-sock"
+	if query := u.Query(); u.Host == "" && !query.Has("socket") && !exists(common) && exists(modular) {
+		query.Set("socket", modular)
+		u.RawQuery = query.Encode()
+	}
+	api, err := libvirt.ConnectToURI(u)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach libvirt at %s: %w; start it, and try `virsh -c %[1]s version` as this user", uri, err)
+	}
+	return &Host{uri, api}, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// Local reports whether the host is this machine.
+func (h *Host) Local() bool {
+	u, err := url.Parse(h.URI)
+	return err == nil && u.Host == ""
+}
+
+// Close hangs up.
+func (h *Host) Close() { _ = h.api.Disconnect() } // nothing is lost if that fails
+
+// Thing is a domain, a network or a pool.
+type Thing struct {
+	Name, UUID string
+	Active     bool
+	// MACs are a domain's. Bridge and Subnets are a network's.
+	MACs    []string
+	Bridge  string
+	Subnets []netip.Prefix
+}
+
+// Survey is all that a host has, by name.
+type Survey struct {
+	Domains, Networks, Pools map[string]Thing
+}
+
+func gone(err error) bool {
+	failure, ok := errors.AsType[libvirt.Error](err)
+	return ok && slices.Contains([]libvirt.ErrorNumber{libvirt.ErrNoDomain, libvirt.ErrNoNetwork, libvirt.ErrNoStoragePool, libvirt.ErrNoStorageVol},
+		libvirt.ErrorNumber(failure.Code))
+}
+
+func unlessGone(err error) error {
+	if gone(err) {
+		return nil
+	}
+	return err
+}
+
+// Survey changes nothing.
+func (h *Host) Survey() (*Survey, error) {
+	s := &Survey{map[string]Thing{}, map[string]Thing{}, map[string]Thing{}}
+	domains, _, err := h.api.ConnectListAllDomains(1, 0)
+	errs := []error{err}
+	for _, d := range domains {
+		var definition libvirtxml.Domain
+		text, err := h.api.DomainGetXMLDesc(d, libvirt.DomainXMLInactive)
+		errs = append(errs, unlessGone(err))
+		t := Thing{Name: d.Name, UUID: uuid.UUID(d.UUID).String(), Active: d.ID > 0}
+		if definition.Unmarshal(text) == nil && definition.Devices != nil {
+			for _, link := range definition.Devices.Interfaces {
+				if link.MAC != nil {
+					t.MACs = append(t.MACs, link.MAC.Address)
+				}
+			}
+		}
+		s.Domains[d.Name] = t
+	}
+	networks, _, err := h.api.ConnectListAllNetworks(1, 0)
+	errs = append(errs, err)
+	for _, n := range networks {
+		s.Networks[n.Name], err = h.describeNetwork(n)
+		errs = append(errs, unlessGone(err))
+	}
+	pools, _, err := h.api.ConnectListAllStoragePools(1, 0)
+	errs = append(errs, err)
+	for _, p := range pools {
+		active, err := h.api.StoragePoolIsActive(p)
+		s.Pools[p.Name], errs = Thing{Name: p.Name, UUID: uuid.UUID(p.UUID).String(), Active: active == 1}, append(errs, unlessGone(err))
+	}
+	return s, h.explain("list what there is", errors.Join(errs...))
+}
+
+func (h *Host) describeNetwork(n libvirt.Network) (Thing, error) {
+	var definition libvirtxml.Network
+	text, err := h.api.NetworkGetXMLDesc(n, 0)
+	active, failure := h.api.NetworkIsActive(n)
+	t := Thing{Name: n.Name, UUID: uuid.UUID(n.UUID).String(), Active: active == 1}
+	if definition.Unmarshal(text) == nil && definition.Bridge != nil {
+		t.Bridge = definition.Bridge.Name
+	}
+	for _, ip := range definition.IPs {
+		address, _ := netip.ParseAddr(ip.Address)
+		length := int(ip.Prefix)
+		if mask, err := netip.ParseAddr(ip.Netmask); err == nil {
+			length, _ = net.IPMask(mask.AsSlice()).Size()
+		}
+		t.Subnets = append(t.Subnets, netip.PrefixFrom(address, length).Masked())
+	}
+	return t, errors.Join(err, failure)
+}
+
+func (h *Host) explain(doing string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s, on %s: %w", doing, h.URI, err)
+}
+
+// Capacity returns the host's memory in bytes, and whether it offers x86-64 machines of that domain type.
+func (h *Host) Capacity(domainType string) (memory uint64, offered bool, err error) {
+	_, kib, _, _, _, _, _, _, err := h.api.NodeGetInfo()
+	text, failure := h.api.ConnectGetCapabilities()
+	var caps libvirtxml.Caps
+	err = errors.Join(err, failure, caps.Unmarshal(text))
+	for _, guest := range caps.Guests {
+		offered = offered || guest.Arch.Name == "x86_64" &&
+			slices.ContainsFunc(guest.Arch.Domains, func(d libvirtxml.CapsGuestDomain) bool { return d.Type == domainType })
+	}
+	return kib << 10, offered, h.explain("ask what it can run", err)
+}
+
+func id(mark string) libvirt.UUID { return libvirt.UUID(uuid.MustParse(mark)) }
+
+// EnsureNetwork has the network defined, running, and started at boot.
+func (h *Host) EnsureNetwork(definition *libvirtxml.Network) error {
+	network, err := h.api.NetworkLookupByUUID(id(definition.UUID))
+	if gone(err) {
+		text, _ := definition.Marshal() // fails only for types that it does not hold
+		network, err = h.api.NetworkDefineXML(text)
+	}
+	var active int32
+	if err == nil {
+		active, err = h.api.NetworkIsActive(network)
+	}
+	if err == nil && active == 0 {
+		err = errors.Join(h.api.NetworkSetAutostart(network, 1), h.api.NetworkCreate(network))
+	}
+	return h.explain("make the network "+definition.Name, err)
+}
+
+// RemoveNetwork removes the one with that UUID, if any.
+func (h *Host) RemoveNetwork(mark string) error {
+	network, err := h.api.NetworkLookupByUUID(id(mark))
+	if err == nil {
+		if active, _ := h.api.NetworkIsActive(network); active == 1 {
+			err = h.api.NetworkDestroy(network)
+		}
+	}
+	if err == nil {
+		err = h.api.NetworkUndefine(network)
+	}
+	return h.explain("remove the network "+network.Name, unlessGone(err))
+}
+
+// Define adds a machine that does not run yet.
+func (h *Host) Define(definition *libvirtxml.Domain) error {
+	text, err := definition.Marshal()
+	if err == nil {
+		_, err = h.api.DomainDefineXML(text)
+	}
+	return h.explain("define "+definition.Name, err)
+}
+
+// Start has the machine with that UUID running, and started at boot.
+func (h *Host) Start(mark string) error {
+	domain, err := h.api.DomainLookupByUUID(id(mark))
+	if err == nil {
+		err = h.api.DomainSetAutostart(domain, 1)
+	}
+	if err == nil && domain.ID <= 0 {
+		// A run that was killed may have left libvirt starting it.
+		if err = h.api.DomainCreate(domain); err != nil {
+			if active, _ := h.api.DomainIsActive(domain); active == 1 {
+				err = nil
+			}
+		}
+	}
+	return h.explain("start "+domain.Name, err)
+}
+
+// PowerOff pulls the plug of the machine with that UUID, if any.
+func (h *Host) PowerOff(mark string) error {
+	domain, err := h.api.DomainLookupByUUID(id(mark))
+	if err == nil {
+		// Tried even if it seems off, since that waits for a start that is under way.
+		if err = h.api.DomainDestroy(domain); err != nil {
+			if active, failure := h.api.DomainIsActive(domain); failure == nil && active == 0 {
+				err = nil
+			}
+		}
+	}
+	return h.explain("power off "+domain.Name, unlessGone(err))
+}
+
+// RemoveDomain powers off and removes the one with that UUID, if any.
+func (h *Host) RemoveDomain(mark string) error {
+	if err := h.PowerOff(mark); err != nil {
+		return err
+	}
+	domain, err := h.api.DomainLookupByUUID(id(mark))
+	if err == nil {
+		err = h.api.DomainUndefineFlags(domain, libvirt.DomainUndefineManagedSave|libvirt.DomainUndefineSnapshotsMetadata|libvirt.DomainUndefineNvram)
+	}
+	return h.explain("remove "+domain.Name, unlessGone(err))
+}
+
+// Console joins in and out to the machine's serial port until one of them ends.
+func (h *Host) Console(mark string, in io.Reader, out io.Writer) error {
+	domain, err := h.api.DomainLookupByUUID(id(mark))
+	if err == nil {
+		err = h.api.DomainOpenConsoleBidirectional(domain, nil, in, out, uint32(libvirt.DomainConsoleForce))
+	}
+	return h.explain("open the console", err)
+}
