@@ -30,6 +30,9 @@ const (
 // Server shares the BFD port among sessions, and holds it only while it has
 // any. The zero value is ready for use.
 type Server struct {
+	// Address, if set before the first Open, is the only local one on which the port is held.
+	Address netip.Addr
+
 	mu       sync.Mutex
 	sessions map[netip.Addr]*Session
 	// listeners is by whether they are for IPv6.
@@ -70,7 +73,7 @@ func (s *Server) add(session *Session) error {
 	}
 	if s.listeners[session.peer.Is6()] == nil {
 		network, o := optionsFor(session.peer)
-		conn, err := net.ListenUDP(network, &net.UDPAddr{Port: controlPort})
+		conn, err := net.ListenUDP(network, &net.UDPAddr{IP: s.Address.AsSlice(), Port: controlPort})
 		if errors.Is(err, unix.EADDRINUSE) {
 			return errors.New("another daemon, such as FRR's bfdd, holds UDP port 3784; stop it, or set bfd: false")
 		} else if err != nil {
