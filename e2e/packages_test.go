@@ -22,7 +22,7 @@ func output(t *testing.T, command ...string) string {
 func TestPackagesHoldWhatTheyShould(t *testing.T) {
 	t.Parallel()
 	version := strings.Fields(lbctl(t, "--version").Stdout)[1]
-	if sums := output(t, "env", "-C", filepath.Dir(built(t, "dist", ownDeb)), "sha256sum", "--strict", "-c", "SHA256SUMS"); strings.Count(sums, ": OK") != 4 {
+	if sums := output(t, "env", "-C", filepath.Dir(built(t, "dist", ownDeb)), "sha256sum", "--strict", "-c", "SHA256SUMS"); strings.Count(sums, ": OK") != 6 {
 		t.Errorf("got:\n%s", sums)
 	}
 	for _, arch := range []struct {
@@ -66,6 +66,22 @@ func TestPackagesHoldWhatTheyShould(t *testing.T) {
 		}
 		program.Close()
 	}
+}
+
+func TestControllerPackages(t *testing.T) {
+	t.Parallel()
+	agent, dir := built(t, "dist", "routedlb-[0-9]*.x86_64.rpm"), t.TempDir()
+	rpm, deb := built(t, "dist", "lbcluster-[0-9]*.x86_64.rpm"), built(t, "dist", "lbcluster_*_amd64.deb")
+	for _, files := range []string{output(t, "rpm", "--dbpath", dir, "-qlp", rpm), output(t, "dpkg-deb", "-c", deb)} {
+		contains(t, files, "/usr/bin/lbcluster\n", "/man1/lbcluster-apply.1.gz\n", "/completions/lbcluster\n", "/lbcluster/cluster.schema.json\n", "/lbcluster/"+filepath.Base(agent))
+		if strings.Contains(files, "lbctl") {
+			t.Errorf("it would clash with the agent's package:\n%s", files)
+		}
+	}
+	if files := output(t, "dpkg-deb", "-c", built(t, "dist", ownDeb)); strings.Contains(files, "lbcluster") {
+		t.Errorf("the agent's package has:\n%s", files)
+	}
+	contains(t, output(t, "rpm", "--dbpath", dir, "-qp", "--requires", rpm), "nftables")
 }
 
 // The stand-in declares only what the module takes from the distribution's policy.

@@ -26,13 +26,13 @@ func TestShellsComplete(t *testing.T) {
 		line := "lbctl --run-dir " + a.RunDir + " " + typed
 		contains(t, inShell("bash", "-c", `. /usr/share/bash-completion/bash_completion; . "$0"
 			COMP_LINE=$1 COMP_POINT=${#1} COMP_WORDS=($1); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
-			__start_lbctl 2>/dev/null; echo "${COMPREPLY[@]}"`, shared("completions/bash"), line), want)
-		contains(t, inShell("fish", "--no-config", "-c", `source $argv[1]; complete -C $argv[2]`, shared("completions/fish"), line), want)
+			__start_lbctl 2>/dev/null; echo "${COMPREPLY[@]}"`, shared("completions/lbctl.bash"), line), want)
+		contains(t, inShell("fish", "--no-config", "-c", `source $argv[1]; complete -C $argv[2]`, shared("completions/lbctl.fish"), line), want)
 	}
 	// zsh completes only at a prompt.
 	contains(t, inShell("timeout", "40", "zsh", "-fc", `zmodload zsh/zpty; zpty z zsh -f
 		zpty -w z "autoload compinit; compinit -uD; source $0; print READ\${:-Y}"; zpty -r z out '*READY*'
-		zpty -wn z $'lbctl router-c\t'; zpty -r z out '*onfig*'; print -r -- $out`, shared("completions/zsh")), "onfig")
+		zpty -wn z $'lbctl router-c\t'; zpty -r z out '*onfig*'; print -r -- $out`, shared("completions/lbctl.zsh")), "onfig")
 }
 
 func TestEveryCommandHasAManPage(t *testing.T) {

@@ -1,0 +1,166 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/routedlb/routedlb/cluster/internal/balancer"
+	"github.com/routedlb/routedlb/cluster/internal/remote"
+	"github.com/routedlb/routedlb/cluster/internal/render"
+	"github.com/routedlb/routedlb/cluster/internal/router"
+	"github.com/routedlb/routedlb/cluster/internal/state"
+	"github.com/routedlb/routedlb/cluster/spec"
+)
+
+const (
+	bootLimit    = 15 * time.Minute
+	sessionLimit = 2 * time.Minute
+	// lookLimit is for a command that only reports.
+	lookLimit = 30 * time.Second
+)
+
+func balancerOf(s *state.State, n spec.Node) (balancer.Balancer, error) {
+	login, err := s.LoginKey()
+	hostKey, failure := s.HostKey(n.Name)
+	if err = errors.Join(err, failure); err != nil {
+		return balancer.Balancer{}, err
+	}
+	return balancer.Balancer{Name: n.Name, Machine: remote.Machine{Address: n.IP, User: render.LBUser, Login: login.Signer, HostKey: hostKey.Signer.PublicKey()}}, nil
+}
+
+func (at *site) runningBalancers() []spec.Node {
+	return nodesWhere(at.Cluster, func(n spec.Node) bool {
+		machine, exists := at.machine(n)
+		return isBalancer(n) && exists && machine.Active
+	})
+}
+
+// outdatedBalancers returns the running ones that do not show the right file.
+func (at *site) outdatedBalancers(ctx context.Context) (outdated []spec.Node, err error) {
+	file, err := render.LBFile(at.State)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookLimit)
+	defer cancel()
+	var mu sync.Mutex
+	err = each(at.runningBalancers(), func(n spec.Node) error {
+		lb, err := balancerOf(at.State, n)
+		if err != nil {
+			return err
+		}
+		if has, _ := lb.File(ctx); !bytes.Equal(has, file) {
+			mu.Lock()
+			defer mu.Unlock()
+			outdated = append(outdated, n)
+		}
+		return nil
+	})
+	return outdated, err
+}
+
+func unreachable(err error) bool { return errors.Is(err, remote.ErrUnreachable) }
+
+// makeBalancers waits for their files and sessions. There are no backends yet.
+func (r *run) makeBalancers(ctx context.Context) error {
+	nodes := nodesWhere(r.Cluster, isBalancer)
+	file, err := render.LBFile(r.State)
+	if err == nil {
+		err = r.boot(ctx, nodes, func() error { return nil })
+	}
+	if err == nil {
+		if len(r.runningBalancers()) < len(nodes) {
+			r.show.Say("started the load balancers; waiting for them to boot")
+		}
+		err = each(nodes, func(n spec.Node) error { return r.setUp(ctx, n, file) })
+	}
+	// After the bootstrap this waits for a later phase, in which the masters run.
+	if err == nil && !r.Bootstrapped {
+		err = r.configureBalancers(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return each(nodes, func(n spec.Node) error { return r.awaitSession(ctx, n) })
+}
+
+func (r *run) setUp(ctx context.Context, n spec.Node, file []byte) error {
+	lb, err := balancerOf(r.State, n)
+	if err != nil {
+		return err
+	}
+	r.show.Update("waiting for SSH on " + n.Name)
+	err = persist(ctx, bootLimit, unreachable, func() error {
+		installed, err := lb.Installed(ctx)
+		if err == nil && !installed {
+			var path string
+			if path, err = agentPackage(r.Cluster); err == nil {
+				r.show.Say(n.Name + " is up; installing the agent")
+				r.show.Update("installing the agent")
+				err = lb.Install(ctx, path, r.Cluster.Proxy)
+			}
+		}
+		if err == nil {
+			err = lb.Start(ctx, file)
+		}
+		return err
+	})
+	if unreachable(err) {
+		err = fmt.Errorf("%w; `lbcluster console %s` shows its boot, and its image must have cloud-init", err, n.Name)
+	}
+	return err
+}
+
+// configureBalancers takes one at a time. Each refuses a file that would cost it a VIP, as it may until new backends are proven.
+func (r *run) configureBalancers(ctx context.Context) error {
+	file, err := render.LBFile(r.State)
+	if err != nil {
+		return err
+	}
+	for _, n := range nodesWhere(r.Cluster, isBalancer) {
+		lb, err := balancerOf(r.State, n)
+		if err == nil {
+			err = persist(ctx, sessionLimit, always, func() error {
+				if has, _ := lb.File(ctx); bytes.Equal(has, file) {
+					return nil
+				}
+				r.show.Update("configuring " + n.Name)
+				return lb.Apply(ctx, file)
+			})
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", n.Name, err)
+		}
+	}
+	return nil
+}
+
+func (r *run) awaitSession(ctx context.Context, n spec.Node) error {
+	lb, err := balancerOf(r.State, n)
+	if err != nil {
+		return err
+	}
+	r.show.Update("waiting for the BGP session of " + n.Name)
+	return persist(ctx, sessionLimit, always, func() error {
+		status, err := lb.Status(ctx)
+		switch {
+		case err != nil:
+			return err
+		case !status.Ready:
+			return fmt.Errorf("its file is not in force: %v", status.Problems)
+		}
+		if at := slices.IndexFunc(status.Neighbors, balancer.Down); at >= 0 {
+			mend := "see " + router.Where(r.State)
+			if r.Cluster.DomainOf(n).Router != nil {
+				mend = "`lbctl router-config` prints what the router needs, from the routedlb.yaml of `lbcluster render`"
+			}
+			return fmt.Errorf("no BGP session with %s: %s; %s", status.Neighbors[at].Address, status.Neighbors[at].LastError, mend)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,164 @@
+// Package cluster builds an OpenShift cluster and its load balancers on libvirt.
+//
+// Invariants:
+//   - Nothing is changed until the state is stored and no clash has been found.
+//   - Every step can be run again, so a run may be killed anywhere.
+//   - Only what carries this cluster's mark is changed or removed.
+//   - Secrets reach no log, command line or world-readable file.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"github.com/routedlb/routedlb/cluster/internal/installer"
+	"github.com/routedlb/routedlb/cluster/internal/render"
+	"github.com/routedlb/routedlb/cluster/internal/router"
+	"github.com/routedlb/routedlb/cluster/internal/state"
+	"github.com/routedlb/routedlb/cluster/internal/virt"
+	"github.com/routedlb/routedlb/cluster/spec"
+)
+
+// Progress is told of long work, by one goroutine at a time.
+type Progress interface {
+	// Update says what is being waited for, and Say what should stay on the screen.
+	Update(string)
+	Say(string)
+}
+
+// ErrNone is wrapped by the error for a state folder that holds no cluster.
+var ErrNone = state.ErrNone
+
+func stateDir(dir string) state.Dir {
+	if whole, err := filepath.Abs(dir); err == nil {
+		dir = whole
+	}
+	return state.Dir(dir)
+}
+
+// wanted returns the stored state with c in it, or else one that is not stored yet.
+func wanted(c *spec.Cluster, dir string) (s *state.State, stored bool, err error) {
+	if s, err = state.Read(stateDir(dir)); errors.Is(err, state.ErrNone) {
+		return state.New(stateDir(dir), c), false, nil
+	} else if err != nil {
+		return nil, false, err
+	}
+	if s.Destroying {
+		return nil, true, fmt.Errorf("the cluster in %s is partly destroyed; run `lbcluster destroy` again", s.Dir)
+	}
+	if keys := s.Cluster.FixedKeysChanged(c); keys != nil {
+		return nil, true, fmt.Errorf("%s cannot change while the cluster in %s exists; undo that, or run `lbcluster destroy` first", strings.Join(keys, ", "), s.Dir)
+	}
+	s.Cluster = c
+	return s, true, nil
+}
+
+// site is a cluster's state, and the libvirt hosts as they were when it was opened.
+type site struct {
+	*state.State
+	hosts   map[string]*virt.Host
+	surveys map[string]*virt.Survey
+}
+
+// open returns the hosts that answer, also with an error for those that do not.
+func open(s *state.State) (_ *site, err error) {
+	at := &site{s, map[string]*virt.Host{}, map[string]*virt.Survey{}}
+	for _, uri := range uris(s.Cluster) {
+		host, failure := virt.Connect(uri)
+		if failure == nil {
+			var survey *virt.Survey
+			if survey, failure = host.Survey(); failure == nil {
+				at.hosts[uri], at.surveys[uri] = host, survey
+				continue
+			}
+			host.Close()
+		}
+		err = errors.Join(err, failure)
+	}
+	return at, err
+}
+
+func (at *site) close() {
+	for _, host := range at.hosts {
+		host.Close()
+	}
+}
+
+func uris(c *spec.Cluster) (all []string) {
+	for _, d := range c.Domains {
+		if !slices.Contains(all, d.URI) {
+			all = append(all, d.URI)
+		}
+	}
+	return all
+}
+
+// machine returns what libvirt had of n, if that is ours.
+func (at *site) machine(n spec.Node) (_ virt.Thing, exists bool) {
+	survey := at.surveys[at.Cluster.DomainOf(n).URI]
+	if survey == nil {
+		return virt.Thing{}, false
+	}
+	found := survey.Domains[at.Resource(n.Name)]
+	return found, found.UUID == at.MachineMark(n.Name)
+}
+
+func (at *site) hostOf(n spec.Node) *virt.Host { return at.hosts[at.Cluster.DomainOf(n).URI] }
+
+func nodesWhere(c *spec.Cluster, keep func(spec.Node) bool) []spec.Node {
+	return slices.DeleteFunc(c.Inventory(), func(n spec.Node) bool { return !keep(n) })
+}
+
+func isBalancer(n spec.Node) bool  { return n.Role == spec.RoleLoadBalancer }
+func isBootstrap(n spec.Node) bool { return n.Role == spec.RoleBootstrap }
+
+// retired reports whether n has done its job, and should no longer exist.
+func retired(s *state.State, n spec.Node) bool { return isBootstrap(n) && s.Bootstrapped }
+
+func installerOf(s *state.State) installer.Installer {
+	return installer.Installer{Path: s.Cluster.Installer, Dir: s.Dir.Path(installFolder), Progress: func(string) {}}
+}
+
+func consoleURL(c *spec.Cluster) string {
+	return "https://console-openshift-console.apps." + c.DNSName()
+}
+
+// Render writes the files that follow from c into out. Keys and passwords are in them only if the cluster in dir exists.
+func Render(c *spec.Cluster, dir, out string) (warnings []string, err error) {
+	s, stored, _ := wanted(c, dir)
+	var login string
+	if s != nil && stored {
+		key, err := s.LoginKey()
+		if err != nil {
+			return nil, err
+		}
+		login = key.Public()
+	} else {
+		// The same file then always gives the same output.
+		s = &state.State{ID: uuid.NewSHA1(uuid.NameSpaceDNS, []byte(c.DNSName())), Cluster: c}
+	}
+	secret, err := render.PullSecret(c)
+	if err != nil {
+		secret, warnings = `{"auths":{"registry.invalid":{"auth":"bm9uZTpub25l"}}}`, []string{"install-config.yaml has a placeholder for the pull secret: " + err.Error()}
+	}
+	return warnings, render.All(s, out, secret, login)
+}
+
+// Route makes this machine the router of the cluster in dir, until ctx ends. Its routes stay.
+func Route(ctx context.Context, dir string, log *slog.Logger) error {
+	s, err := state.Read(stateDir(dir))
+	if err != nil {
+		return err
+	}
+	if !s.Routed {
+		return errors.New("this machine routes for none of the cluster's failure domains; `lbcluster apply` starts a router where one is needed")
+	}
+	return router.Run(ctx, s, log)
+}

@@ -1,0 +1,194 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/routedlb/routedlb/cluster/internal/csr"
+	"github.com/routedlb/routedlb/cluster/internal/router"
+	"github.com/routedlb/routedlb/cluster/internal/state"
+	"github.com/routedlb/routedlb/cluster/spec"
+)
+
+// Stage is how far a cluster has come.
+type Stage string
+
+// The stages, in order.
+const (
+	Preparing     Stage = "preparing"
+	Bootstrapping Stage = "bootstrapping"
+	Installing    Stage = "installing"
+	Installed     Stage = "installed"
+	Destroying    Stage = "destroying"
+)
+
+// Power is what libvirt says of a machine.
+type Power string
+
+// Unknown is for a libvirt that does not answer.
+const (
+	Running Power = "running"
+	Off     Power = "off"
+	Absent  Power = "absent"
+	Unknown Power = "unknown"
+)
+
+// Status is healthy when it has no problems.
+type Status struct {
+	Name     string   `json:"name"`
+	Stage    Stage    `json:"stage"`
+	Healthy  bool     `json:"healthy"`
+	Problems []string `json:"problems"`
+	// RouterPID and Routes are for a cluster whose router is this machine.
+	RouterPID  int          `json:"router_pid,omitempty"`
+	Routes     []VIPRoute   `json:"routes,omitempty"`
+	Nodes      []NodeStatus `json:"nodes"`
+	ConsoleURL string       `json:"console_url"`
+	Kubeconfig string       `json:"kubeconfig"`
+}
+
+// VIPRoute names the load balancers that this machine sends a VIP to.
+type VIPRoute struct {
+	VIP netip.Addr   `json:"vip"`
+	Via []netip.Addr `json:"via"`
+}
+
+// NodeStatus has what the agent or Kubernetes says of a machine, too.
+type NodeStatus struct {
+	spec.Node
+	Power  Power  `json:"power"`
+	Ready  bool   `json:"ready"`
+	Detail string `json:"detail"`
+}
+
+func stageOf(s *state.State) Stage {
+	switch {
+	case s.Destroying:
+		return Destroying
+	case s.Installed:
+		return Installed
+	case s.Bootstrapped:
+		return Installing
+	case s.Booted:
+		return Bootstrapping
+	}
+	return Preparing
+}
+
+// Look reports on the cluster in dir. It changes nothing, and works during an Apply.
+func Look(ctx context.Context, dir string) (*Status, error) {
+	s, err := state.Read(stateDir(dir))
+	if err != nil {
+		return nil, err
+	}
+	st := &Status{Name: s.Cluster.DNSName(), Stage: stageOf(s), Problems: []string{}, ConsoleURL: consoleURL(s.Cluster), Kubeconfig: installerOf(s).Kubeconfig()}
+	if st.Stage != Installed {
+		st.complain("the cluster is %s; unless lbcluster is at work, run `lbcluster %s`", st.Stage, map[bool]string{false: "apply", true: "destroy"}[s.Destroying])
+	}
+	at, err := open(s)
+	defer at.close()
+	if err != nil {
+		st.Problems = append(st.Problems, strings.Split(err.Error(), "\n")...)
+	}
+	if s.Routed {
+		st.lookAtRoutes(s)
+	}
+	st.lookAtNodes(ctx, at)
+	st.Healthy = len(st.Problems) == 0
+	return st, nil
+}
+
+func (st *Status) complain(format string, args ...any) {
+	st.Problems = append(st.Problems, fmt.Sprintf(format, args...))
+}
+
+func (st *Status) lookAtRoutes(s *state.State) {
+	if st.RouterPID = router.PID(s.Dir); st.RouterPID == 0 {
+		st.complain("the router does not run, so routes no longer follow the load balancers; run `lbcluster apply`, and see %s", router.Where(s))
+	}
+	routes, err := router.Routes(s.Cluster)
+	if err != nil {
+		st.complain("cannot read the routes: %v", err)
+	}
+	for _, vip := range s.Cluster.VIPs() {
+		st.Routes = append(st.Routes, VIPRoute{vip, append([]netip.Addr{}, routes[vip]...)})
+		if routes[vip] == nil && s.Installed {
+			st.complain("no load balancer announces %s; `lbcluster ssh NODE sudo lbctl explain %[1]s` says why", vip)
+		}
+	}
+}
+
+func (st *Status) lookAtNodes(ctx context.Context, at *site) {
+	ctx, cancel := context.WithTimeout(ctx, lookLimit)
+	defer cancel()
+	nodes := nodesWhere(at.Cluster, func(n spec.Node) bool { return !retired(at.State, n) })
+	for _, n := range nodes {
+		st.Nodes = append(st.Nodes, NodeStatus{Node: n, Power: at.powerOf(n)})
+	}
+	var (
+		joined   map[string]bool
+		noAnswer error
+	)
+	// One of them asks the API, so that it and the agents are waited for together.
+	_ = each(nodes, func(n spec.Node) error {
+		if row := &st.Nodes[slices.Index(nodes, n)]; isBalancer(n) && (row.Power == Running || row.Power == Unknown) {
+			row.Ready, row.Detail = describeBalancer(ctx, at.State, n)
+		} else if n == nodes[len(nodes)-1] && at.Booted {
+			joined, noAnswer = csr.New(at.Cluster, st.Kubeconfig, nil).Joined(ctx)
+		}
+		return nil
+	})
+	if noAnswer != nil && at.Installed {
+		st.complain("the API does not answer: %v", noAnswer)
+	}
+	for i := range st.Nodes {
+		row := &st.Nodes[i]
+		if ready, exists := joined[row.Name]; row.Joins() && joined != nil {
+			row.Ready, row.Detail = ready, map[bool]string{true: "Ready", false: "not Ready"}[ready]
+			if !exists {
+				row.Detail = "has not joined"
+			}
+		}
+		switch {
+		case !at.Installed || row.Power == Unknown:
+		case row.Power != Running:
+			row.Ready = false
+			st.complain("%s is %s; run `lbcluster apply`", row.Name, row.Power)
+		case !row.Ready && row.Detail != "":
+			st.complain("%s: %s", row.Name, row.Detail)
+		}
+	}
+}
+
+func (at *site) powerOf(n spec.Node) Power {
+	switch machine, exists := at.machine(n); {
+	case at.hostOf(n) == nil:
+		return Unknown
+	case !exists:
+		return Absent
+	case !machine.Active:
+		return Off
+	}
+	return Running
+}
+
+func describeBalancer(ctx context.Context, s *state.State, n spec.Node) (ready bool, detail string) {
+	lb, err := balancerOf(s, n)
+	if err != nil {
+		return false, err.Error()
+	}
+	status, err := lb.Status(ctx)
+	if err != nil {
+		return false, err.Error()
+	}
+	advertised := 0
+	for _, vip := range status.VIPs {
+		if vip.Advertised {
+			advertised++
+		}
+	}
+	return status.Healthy, strings.Join(append([]string{fmt.Sprintf("serving %d of %d VIPs", advertised, len(status.VIPs))}, status.Problems...), "; ")
+}
