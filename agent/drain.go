@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/routedlb/routedlb/agent/api"
-	"github.com/routedlb/routedlb/internal/store"
 	"github.com/routedlb/routedlb/haproxy"
 	"github.com/routedlb/routedlb/health"
 	"github.com/routedlb/routedlb/internal/sockets"
+	"github.com/routedlb/routedlb/internal/store"
 	"github.com/routedlb/routedlb/internal/suggest"
 )
 

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/routedlb/routedlb/agent/api"
-	"github.com/routedlb/routedlb/internal/store"
 	"github.com/routedlb/routedlb/bgp"
 	"github.com/routedlb/routedlb/bgp/bfd"
 	"github.com/routedlb/routedlb/haproxy"
+	"github.com/routedlb/routedlb/internal/store"
 )
 
 // ErrRestart is returned by Run when it has handed over, and the caller should

@@ -17,16 +17,16 @@ import (
 
 const workerLabel = "node-role.kubernetes.io/worker"
 
-// cluster is a real API server behind the load balancer that takes its Nodes from it.
-type cluster struct {
+// nodeAPI is a real API server behind the load balancer that takes its Nodes from it.
+type nodeAPI struct {
 	*rig
 	server *lab.Process
 	admin  string
 }
 
-func startCluster(t *testing.T) *cluster {
+func startCluster(t *testing.T) *nodeAPI {
 	l := lab.New(t, 11)
-	c := &cluster{rig: &rig{Lab: l, t: t, rack: l.Racks[0], router: l.StartRouter(lab.RouterOptions{Kind: lab.BIRD})}}
+	c := &nodeAPI{rig: &rig{Lab: l, t: t, rack: l.Racks[0], router: l.StartRouter(lab.RouterOptions{Kind: lab.BIRD})}}
 	c.m0, c.m1, c.w0 = c.standIn(10, 7000), c.standIn(11, 7000), c.standIn(12, 7000)
 	startEtcd(t, l, c.rack.Nodes)
 	c.admin = l.WriteFile("kube/admin", `{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c, user: c}}],
@@ -38,23 +38,23 @@ func startCluster(t *testing.T) *cluster {
 	return c
 }
 
-func (c *cluster) startServer() {
+func (c *nodeAPI) startServer() {
 	c.server = startAPIServer(c.Lab, c.rack.Nodes, c.rack.IPv4(10))
 	c.Await("the API", func() error { _, err := c.kubectl("", "get", "--raw", "/readyz"); return err })
 }
 
-func (c *cluster) kubectl(stdin string, args ...string) (string, error) {
+func (c *nodeAPI) kubectl(stdin string, args ...string) (string, error) {
 	return c.Client.Try(stdin, slices.Concat([]string{"kubectl", "--cache-dir", c.Dir + "/cache", "--kubeconfig", c.admin}, args)...)
 }
 
-func (c *cluster) must(stdin string, args ...string) {
+func (c *nodeAPI) must(stdin string, args ...string) {
 	c.t.Helper()
 	if _, err := c.kubectl(stdin, args...); err != nil {
 		c.t.Fatal(err)
 	}
 }
 
-func (c *cluster) addNode(name, label, ip string) {
+func (c *nodeAPI) addNode(name, label, ip string) {
 	c.t.Helper()
 	c.must(fmt.Sprintf(`{"apiVersion": "v1", "kind": "Node", "metadata": {"name": %q, "labels": {%q: ""}},
 		"status": {"addresses": [{"type": "ExternalIP", "address": "192.168.20.2"}, {"type": "InternalIP", "address": %q}]}}`, name, label, ip),
@@ -62,7 +62,7 @@ func (c *cluster) addNode(name, label, ip string) {
 }
 
 // followManual runs the commands of the manual's set-up, and returns the kubeconfig that they write.
-func (c *cluster) followManual() string {
+func (c *nodeAPI) followManual() string {
 	_, script, _ := strings.Cut(readFile(c.t, "../docs/kubernetes.md"), "```sh\n")
 	script, _, _ = strings.Cut(script, "```")
 	configs, _ := filepath.Abs("../configs")
@@ -71,7 +71,7 @@ func (c *cluster) followManual() string {
 	return filepath.Join(c.Dir, "kubeconfig")
 }
 
-func (c *cluster) awaitBackends(a *lab.Agent, want ...string) *api.Status {
+func (c *nodeAPI) awaitBackends(a *lab.Agent, want ...string) *api.Status {
 	c.t.Helper()
 	return a.Await(fmt.Sprint("the backends ", want), func(s *api.Status) bool {
 		var names []string
@@ -83,7 +83,7 @@ func (c *cluster) awaitBackends(a *lab.Agent, want ...string) *api.Status {
 	})
 }
 
-func (c *cluster) awaitTrafficAt(backend *lab.StandIn) {
+func (c *nodeAPI) awaitTrafficAt(backend *lab.StandIn) {
 	c.t.Helper()
 	before := backend.Requests()
 	c.Await("traffic at the Node", func() error {

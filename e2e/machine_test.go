@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,8 +15,7 @@ import (
 // cloud-user with sudo. Of the services that could interfere, only those named are enabled.
 func bootStandIn(t *testing.T, l *lab.Lab, h *lab.Host, services ...string) *lab.Machine {
 	t.Helper()
-	home, _ := os.UserHomeDir()
-	m := h.NewMachine(filepath.Join(cmp.Or(os.Getenv("ROUTEDLB_TOOLS"), home+"/.cache/routedlb"), "machine"))
+	m := h.NewMachine(lab.Tools("machine"))
 	for _, service := range []string{"firewalld", "NetworkManager", "NetworkManager-wait-online", "frr", "ssh"} {
 		if !slices.Contains(services, service) {
 			h.Run("systemctl", "-q", "--root", m.Root, "disable", service)

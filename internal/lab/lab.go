@@ -184,10 +184,16 @@ const patience = 40 * time.Second
 // Await polls until check returns nil, and fails with its last error otherwise.
 func (l *Lab) Await(what string, check func() error) {
 	l.T.Helper()
+	l.AwaitUpTo(patience, what, check)
+}
+
+// AwaitUpTo is Await for what is known to take long.
+func (l *Lab) AwaitUpTo(limit time.Duration, what string, check func() error) {
+	l.T.Helper()
 	start := time.Now()
 	for err := check(); err != nil; err = check() {
-		if time.Since(start) > patience {
-			l.T.Fatalf("waited %s for %s: %v", patience, what, err)
+		if time.Since(start) > limit {
+			l.T.Fatalf("waited %s for %s: %v", limit, what, err)
 		}
 		time.Sleep(min(time.Millisecond+time.Since(start)/10, 100*time.Millisecond))
 	}

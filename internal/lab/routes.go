@@ -75,7 +75,8 @@ func (r *RouteLog) add(change RouteChange) {
 }
 
 func learned(r netlink.Route) bool {
-	return (r.Protocol == unix.RTPROT_BIRD || r.Protocol == unix.RTPROT_BGP) && r.Dst != nil
+	const lbcluster = 180
+	return (r.Protocol == unix.RTPROT_BIRD || r.Protocol == unix.RTPROT_BGP || r.Protocol == lbcluster && r.Type == unix.RTN_UNICAST) && r.Dst != nil
 }
 
 func toAddr(ip net.IP) netip.Addr {

@@ -43,7 +43,7 @@ func main() {
 			for _, part := range []struct {
 				name string
 				run  func()
-			}{{"loader", b.loader}, {"reaction", b.reaction}, {"scale", b.scale}, {"idle", b.idle}, {"death", b.death}, {"traffic", b.traffic}} {
+			}{{"loader", b.loader}, {"reaction", b.reaction}, {"scale", b.scale}, {"idle", b.idle}, {"death", b.death}, {"traffic", b.traffic}, {"plan", b.plan}, {"apply", b.apply}} {
 				if slices.Contains(strings.Split(*only, ","), part.name) {
 					p.Logf("measuring %s", part.name)
 					part.run()
@@ -60,7 +60,8 @@ func main() {
 func (b *bench) describeMachine() {
 	fmt.Printf("%d cores", runtime.NumCPU())
 	for _, command := range [][]string{{"haproxy", "-v"}, {"bird", "--version"}, {"bgpd", "--version"}, {"exabgp", "--version"}} {
-		words := strings.Fields(b.Router.Run(command...))
+		out, _ := b.Router.Try("", command...) // not every part needs every peer
+		words := strings.Fields(out)
 		fmt.Print("; ", strings.Join(words[:min(3, len(words))], " "))
 	}
 	fmt.Println()
