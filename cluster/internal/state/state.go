@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"time"
 
@@ -85,13 +86,16 @@ func New(dir Dir, c *spec.Cluster) *State {
 	return s
 }
 
-// Save replaces the file.
+// Save replaces the file, if that would change it.
 func (s *State) Save() error {
 	text, err := yaml.Marshal(s.Cluster)
 	if err != nil {
 		return err
 	}
 	s.File = string(text)
+	if stored, err := Read(s.Dir); err == nil && reflect.DeepEqual(stored, s) {
+		return nil
+	}
 	return store.Write(s.Dir.Path(stateFile), version, s)
 }
 
