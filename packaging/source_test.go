@@ -36,7 +36,7 @@ func TestCloneAndMakeInstall(t *testing.T) {
 	shell(t, dir, `git clone -q "file://$PWD/origin" clone; umask 077; make -s -C clone install PREFIX=/opt/lb DESTDIR="$PWD/staged root"`)
 	got := shell(t, filepath.Join(dir, "staged root"), `ls; find . ! -perm -o+r -mindepth 1 2>/dev/null; cd opt/lb; bin/lbagent --version
 		bin/lbctl validate --skip-haproxy --strict share/routedlb/config.yaml >/dev/null; ls share/man/man1/lbctl.1.gz; grep -ho '=-\?/[a-z/]*/lb[a-z]* ' lib/systemd/system/*`)
-	if want := "opt\nlbagent 1.2.3\nshare/man/man1/lbctl.1.gz\n=/opt/lb/bin/lbagent \n=/opt/lb/bin/lbctl \n=-/opt/lb/bin/lbagent"; got != want {
+	if want := "opt\nlbagent 1.2.3\nshare/man/man1/lbctl.1.gz\n=/opt/lb/bin/lbagent \n=/opt/lb/bin/lbagent \n=/opt/lb/bin/lbctl \n=-/opt/lb/bin/lbagent"; got != want {
 		t.Errorf("got:\n%s", got)
 	}
 }
