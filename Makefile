@@ -90,9 +90,9 @@ cluster-lab:
 	$(MAKE) packages BIN=bin/lab DIST=bin/lab PROGRAMS='lbagent lbctl' ARCHES=amd64 FORMATS=deb
 	$(RELEASE) -o bin/lab/ ./cmd/lbcluster ./internal/lab/standin/... ./internal/lab/demo-cluster
 
-# DOMAINS=1 is quicker.
+# DOMAINS=1 is quicker; TRY=1 gives a shell on the lab's KVM host instead.
 demo-cluster: cluster-lab
-	@$(AS_ROOT) bin/lab/demo-cluster $(if $(DOMAINS),-domains $(DOMAINS))
+	@$(AS_ROOT) bin/lab/demo-cluster $(if $(DOMAINS),-domains $(DOMAINS)) $(if $(TRY),-shell)
 
 # ONLY=loader,reaction,scale,idle,death,traffic chooses parts; ROUNDS=5 says how many turns.
 bench: build

@@ -15,14 +15,15 @@ import (
 func main() {
 	bin := flag.String("bin", "bin/lab", "the folder that holds lbcluster, the stand-ins, and the agent's deb")
 	domains := flag.Int("domains", 3, "the number of failure domains: 1 or 3")
+	shell := flag.Bool("shell", false, "build nothing, and run a shell on the lab's KVM host")
 	flag.Parse()
 	os.Exit(lab.Sandbox(nil, func() int {
 		lab.ExitOnInterrupt(130)
-		return lab.RunProgram(func(p *lab.Program) { show(p, *bin, *domains) })
+		return lab.RunProgram(func(p *lab.Program) { show(p, *bin, *domains, *shell) })
 	}))
 }
 
-func show(p *lab.Program, bin string, domains int) {
+func show(p *lab.Program, bin string, domains int, shell bool) {
 	bin, _ = filepath.Abs(bin)
 	debs, _ := filepath.Glob(bin + "/routedlb_*_amd64.deb")
 	if len(debs) != 1 {
@@ -42,9 +43,13 @@ func show(p *lab.Program, bin string, domains int) {
 		fmt.Printf("\n$ %s\n", script)
 		line := host.Command("PATH="+bin+":"+os.Getenv("PATH"), "HOME="+host.Dir, "sh", "-ec", script)
 		cmd := exec.Command(line[0], line[1:]...)
-		if cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr; cmd.Run() != nil {
+		if cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr; cmd.Run() != nil {
 			p.Fatalf("that failed")
 		}
+	}
+	if shell {
+		run("bash --norc || true   # try lbcluster, virsh and kubectl; all of it goes when this shell ends")
+		return
 	}
 	const nodes = "kubectl --kubeconfig ocp.cluster/install/auth/kubeconfig get nodes"
 	for _, script := range []string{"lbcluster plan", "lbcluster apply", "lbcluster status", nodes} {
