@@ -57,7 +57,7 @@ func Console(dir, node string, in io.Reader, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	host, err := virt.Connect(s.Cluster.DomainOf(n).URI)
+	host, _, err := virt.Connect(s.Cluster.DomainOf(n).URI)
 	if err != nil {
 		return err
 	}

@@ -162,7 +162,10 @@ func (r *run) makeNetworks(ctx context.Context, program string) error {
 			return err
 		}
 	}
-	if err := checkResolver(ctx, r.Cluster); err != nil && !r.Booted {
+	if r.Booted || router.TellsResolver() {
+		return nil
+	}
+	if err := checkResolver(ctx, r.Cluster); err != nil {
 		r.show.Say("before the nodes boot: " + err.Error())
 	}
 	return nil

@@ -71,7 +71,10 @@ func (r *run) makeBalancers(ctx context.Context) error {
 	nodes := nodesWhere(r.Cluster, isBalancer)
 	file, err := render.LBFile(r.State)
 	if err == nil {
-		err = r.boot(ctx, nodes, func() error { return nil })
+		err = r.defineAll(ctx, nodes)
+	}
+	if err == nil {
+		_, err = r.startAll(nodes)
 	}
 	if err == nil {
 		if len(r.runningBalancers()) < len(nodes) {
@@ -157,7 +160,7 @@ func (r *run) awaitSession(ctx context.Context, n spec.Node) error {
 		if at := slices.IndexFunc(status.Neighbors, balancer.Down); at >= 0 {
 			mend := "see " + router.Where(r.State)
 			if r.Cluster.DomainOf(n).Router != nil {
-				mend = "`lbctl router-config` prints what the router needs, from the routedlb.yaml of `lbcluster render`"
+				mend = "`lbctl router-config` prints what the router needs, from the routedlb.yaml of `lbcluster render`, which now has the password"
 			}
 			return fmt.Errorf("no BGP session with %s: %s; %s", status.Neighbors[at].Address, status.Neighbors[at].LastError, mend)
 		}

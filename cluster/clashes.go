@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
@@ -49,9 +51,11 @@ func (at *site) clashes() ([]string, error) {
 	f := &clashFinder{at, []string{}, map[string]bool{}}
 	for _, uri := range uris(at.Cluster) {
 		f.inNames(uri, at.surveys[uri])
+		f.inRenamed(uri)
 		f.inMACs(uri, at.surveys[uri])
 		f.inNetworks(uri, at.surveys[uri])
 	}
+	f.inPorts()
 	err := f.inKernel()
 	slices.Sort(f.found)
 	return slices.Compact(f.found), err
@@ -70,6 +74,9 @@ func (f *clashFinder) inNames(uri string, survey *virt.Survey) {
 		if d.URI == uri && d.Router == nil {
 			taken(KindNetwork, f.Resource(d.Name), f.NetworkMark(d.Name), survey.Networks)
 		}
+		if d.URI == uri && d.Router != nil && f.hosts[uri].LacksLink(d.Bridge) {
+			f.add("%s has no bridge %s for %s; make it, or correct bridge", uri, d.Bridge, d.Name)
+		}
 		if d.URI == uri && d.Pool != "" && !survey.Pools[d.Pool].Active {
 			f.add("%s has no running pool named %s; start it, or leave pool out", uri, d.Pool)
 		}
@@ -77,6 +84,40 @@ func (f *clashFinder) inNames(uri string, survey *virt.Survey) {
 	for _, n := range f.Cluster.Inventory() {
 		if f.Cluster.DomainOf(n).URI == uri {
 			taken(KindMachine, f.Resource(n.Name), f.MachineMark(n.Name), survey.Domains)
+		}
+	}
+}
+
+// inRenamed lets a host change its URI, and does not let machines move to another.
+func (f *clashFinder) inRenamed(uri string) {
+	if !slices.Contains(f.Renamed, uri) {
+		return
+	}
+	for _, n := range nodesWhere(f.Cluster, isBalancer) {
+		if _, exists := f.machine(n); f.Cluster.DomainOf(n).URI == uri && !exists {
+			f.add("%s does not have %s, so it is not the host that %s was built on; put libvirt_uri back, or run `lbcluster destroy` first", uri, n.Name, n.Domain)
+		}
+	}
+}
+
+// inPorts finds a routing daemon that listens on all addresses.
+func (f *clashFinder) inPorts() {
+	if len(f.Cluster.HostRouted()) == 0 {
+		return
+	}
+	// An address that nothing else uses, not even another plan.
+	spare := net.IPv4(127, 179, byte(rand.Uint()), byte(rand.Uint()))
+	bgp, bgpFailure := net.ListenTCP("tcp4", &net.TCPAddr{IP: spare, Port: 179})
+	bfd, bfdFailure := net.ListenUDP("udp4", &net.UDPAddr{IP: spare, Port: 3784})
+	if bgpFailure == nil {
+		bgp.Close()
+	}
+	if bfdFailure == nil {
+		bfd.Close()
+	}
+	for port, err := range map[string]error{"179/tcp": bgpFailure, "3784/udp": bfdFailure} {
+		if errors.Is(err, unix.EADDRINUSE) {
+			f.add("another program has port %s on all addresses, and the router needs it on the bridges; stop that (`ss -ltunp` names it), or bind it to its own", port)
 		}
 	}
 }

@@ -56,7 +56,7 @@ func wanted(c *spec.Cluster, dir string) (s *state.State, stored bool, err error
 	if keys := s.Cluster.FixedKeysChanged(c); keys != nil {
 		return nil, true, fmt.Errorf("%s cannot change while the cluster in %s exists; undo that, or run `lbcluster destroy` first", strings.Join(keys, ", "), s.Dir)
 	}
-	s.Cluster = c
+	s.Follow(c)
 	return s, true, nil
 }
 
@@ -71,16 +71,10 @@ type site struct {
 func open(s *state.State) (_ *site, err error) {
 	at := &site{s, map[string]*virt.Host{}, map[string]*virt.Survey{}}
 	for _, uri := range uris(s.Cluster) {
-		host, failure := virt.Connect(uri)
-		if failure == nil {
-			var survey *virt.Survey
-			if survey, failure = host.Survey(); failure == nil {
-				at.hosts[uri], at.surveys[uri] = host, survey
-				continue
-			}
-			host.Close()
+		host, survey, failure := virt.Connect(uri)
+		if err = errors.Join(err, failure); failure == nil {
+			at.hosts[uri], at.surveys[uri] = host, survey
 		}
-		err = errors.Join(err, failure)
 	}
 	return at, err
 }
@@ -132,9 +126,12 @@ func consoleURL(c *spec.Cluster) string {
 
 // Render writes the files that follow from c into out. Keys and passwords are in them only if the cluster in dir exists.
 func Render(c *spec.Cluster, dir, out string) (warnings []string, err error) {
-	s, stored, _ := wanted(c, dir)
+	s, stored, err := wanted(c, dir)
+	if err != nil {
+		warnings = append(warnings, "this is without the keys and passwords of the cluster that exists: "+err.Error())
+	}
 	var login string
-	if s != nil && stored {
+	if err == nil && stored {
 		key, err := s.LoginKey()
 		if err != nil {
 			return nil, err
@@ -143,10 +140,13 @@ func Render(c *spec.Cluster, dir, out string) (warnings []string, err error) {
 	} else {
 		// The same file then always gives the same output.
 		s = &state.State{ID: uuid.NewSHA1(uuid.NameSpaceDNS, []byte(c.DNSName())), Cluster: c}
+		if slices.ContainsFunc(c.Domains, func(d spec.Domain) bool { return d.Router != nil && d.Router.PasswordFile == "" }) {
+			warnings = append(warnings, "apply will generate BGP passwords that the site's routers do not know yet; give each router a password_file")
+		}
 	}
 	secret, err := render.PullSecret(c)
 	if err != nil {
-		secret, warnings = `{"auths":{"registry.invalid":{"auth":"bm9uZTpub25l"}}}`, []string{"install-config.yaml has a placeholder for the pull secret: " + err.Error()}
+		secret, warnings = `{"auths":{"registry.invalid":{"auth":"bm9uZTpub25l"}}}`, append(warnings, "install-config.yaml has a placeholder for the pull secret: "+err.Error())
 	}
 	return warnings, render.All(s, out, secret, login)
 }

@@ -70,7 +70,11 @@ func Doctor(ctx context.Context, c *spec.Cluster, dir string) (Report, error) {
 	e.note("images", level, errors.Join(checkBalancerImage(c), checkNodeImage(c)), "those on disk are qcow2")
 	path, err := agentPackage(c)
 	e.note("package", level, err, "%s", path)
-	e.note("resolver", doctor.Warn, checkResolver(ctx, c), "api.%s is %s", c.DNSName(), c.APIVIP)
+	if router.TellsResolver() && len(c.HostRouted()) > 0 && !s.Booted {
+		e.note("resolver", doctor.OK, nil, "the router will tell systemd-resolved of %s", c.DNSName())
+	} else {
+		e.note("resolver", doctor.Warn, checkResolver(ctx, c), "api.%s is %s", c.DNSName(), c.APIVIP)
+	}
 
 	order := []doctor.Level{doctor.Fail, doctor.Warn, doctor.OK}
 	slices.SortStableFunc(e.findings, func(a, b doctor.Finding) int { return slices.Index(order, a.Level) - slices.Index(order, b.Level) })
@@ -112,8 +116,8 @@ func (e *examination) checkCapacity(uri string) {
 }
 
 var (
-	forwardDrop = regexp.MustCompile(`hook forward .*policy drop`)
-	inputDrop   = regexp.MustCompile(`hook input .*policy drop`)
+	forwardDrop = regexp.MustCompile(`hook forward .*policy drop|-P FORWARD DROP`)
+	inputDrop   = regexp.MustCompile(`hook input .*policy drop|-P INPUT DROP`)
 )
 
 func (e *examination) checkRouting(ctx context.Context) {
@@ -126,23 +130,19 @@ func (e *examination) checkRouting(ctx context.Context) {
 	}
 	rules, err := exec.CommandContext(ctx, "nft", "list", "ruleset").Output()
 	legacy, _ := exec.CommandContext(ctx, "iptables-legacy", "-S").Output()
-	bridge := e.Cluster.HostRouted()[0].Bridge
-	var problems []error
-	// An accept in a table of our own would not override these.
-	if (forwardDrop.Match(rules) || strings.Contains(string(legacy), "-P FORWARD DROP")) && !mentionsBridge(string(rules)+string(legacy), bridge) {
-		problems = append(problems, fmt.Errorf("forwarding is dropped by default, as Docker sets it; for each bridge, run "+
-			"`iptables -I FORWARD -i %s -j ACCEPT`, and the same with -o", bridge))
-	}
-	level, advice := doctor.Fail, router.FirewalldAdvice(ctx)
-	if problems == nil {
-		level, problems = doctor.Warn, []error{
-			problemIf(advice != "", "%s", advice),
-			problemIf(err != nil, "cannot read the rules (%w); run this as root", err),
-			problemIf((inputDrop.Match(rules) || strings.Contains(string(legacy), "-P INPUT DROP")) && !mentionsBridge(string(rules)+string(legacy), bridge),
-				"input is dropped by default; accept DHCP, DNS, 179/tcp and 3784/udp from the bridges, such as %s", bridge),
+	all := string(rules) + string(legacy)
+	var dropped, closed error
+	for _, d := range e.Cluster.HostRouted() {
+		// An accept in a table of our own would not override these.
+		if !mentionsBridge(all, d.Bridge) {
+			dropped = errors.Join(dropped, problemIf(forwardDrop.MatchString(all), "forwarding is dropped by default, as Docker sets it; run "+
+				"`iptables -I FORWARD -i %s -j ACCEPT`, and the same with -o", d.Bridge))
+			closed = errors.Join(closed, problemIf(inputDrop.MatchString(all), "input is dropped by default; accept DHCP, DNS, 179/tcp and 3784/udp from %s", d.Bridge))
 		}
 	}
-	e.note("firewall", level, errors.Join(problems...), "nothing is dropped by default")
+	advice, level := router.FirewalldAdvice(ctx), map[bool]doctor.Level{true: doctor.Fail, false: doctor.Warn}[dropped != nil]
+	e.note("firewall", level, errors.Join(dropped, closed, problemIf(advice != "", "%s", advice), problemIf(err != nil, "cannot read the rules (%w); run this as root", err)),
+		"nothing is dropped by default")
 }
 
 // mentionsBridge reports whether a rule accepts something on that bridge, or on all of ours.

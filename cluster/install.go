@@ -12,6 +12,7 @@ import (
 
 	"github.com/routedlb/routedlb/cluster/internal/installer"
 	"github.com/routedlb/routedlb/cluster/internal/render"
+	"github.com/routedlb/routedlb/cluster/internal/router"
 	"github.com/routedlb/routedlb/cluster/spec"
 )
 
@@ -21,9 +22,10 @@ const (
 
 	certificateLife = 24 * time.Hour
 	// renewAfter leaves an install that starts half of that.
-	renewAfter = certificateLife / 2
-	joinLimit  = 30 * time.Minute
-	csrPeriod  = 2 * time.Second
+	renewAfter    = certificateLife / 2
+	resolverLimit = 15 * time.Second
+	joinLimit     = 30 * time.Minute
+	csrPeriod     = 2 * time.Second
 )
 
 func (r *run) installer() installer.Installer {
@@ -72,7 +74,7 @@ func (r *run) makeIgnition(ctx context.Context) error {
 
 func (r *run) bootNodes(ctx context.Context) error {
 	if !r.Installed {
-		if err := checkResolver(ctx, r.Cluster); err != nil {
+		if err := persist(ctx, resolverLimit, func(error) bool { return router.TellsResolver() }, func() error { return checkResolver(ctx, r.Cluster) }); err != nil {
 			return err
 		}
 	}
@@ -81,7 +83,17 @@ func (r *run) bootNodes(ctx context.Context) error {
 		return err
 	}
 	nodes := nodesWhere(r.Cluster, func(n spec.Node) bool { return !isBalancer(n) && !retired(r.State, n) })
-	return r.boot(ctx, nodes, func() error { return r.record(func() { r.Booted = true }) })
+	before := r.Booted
+	err := r.defineAll(ctx, nodes)
+	if err == nil {
+		err = r.record(func() { r.Booted = true })
+	}
+	if err != nil {
+		return err
+	}
+	anyRuns, err := r.startAll(nodes)
+	// If none could start, their certificates can still be renewed.
+	return errors.Join(err, r.record(func() { r.Booted = before || anyRuns }))
 }
 
 // waitFor lets nodes join while the installer waits.

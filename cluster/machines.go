@@ -2,12 +2,14 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 
 	"github.com/routedlb/routedlb/cluster/internal/images"
 	"github.com/routedlb/routedlb/cluster/internal/render"
@@ -38,8 +40,7 @@ func (r *run) whole(p place) (string, error) {
 	if !finished {
 		return "", nil
 	}
-	path, _, err := r.hosts[p.uri].Volume(p.pool, p.name)
-	return path, err
+	return r.hosts[p.uri].Volume(p.pool, p.name)
 }
 
 // provide makes a volume unless it is whole.
@@ -66,6 +67,9 @@ func (r *run) provideImages(ctx context.Context) error {
 			}
 		}
 	}
+	if err := r.discardOutdatedBalancers(); err != nil {
+		return err
+	}
 	for _, n := range r.Cluster.Inventory() {
 		if _, exists := r.machine(n); exists || retired(r.State, n) {
 			continue
@@ -82,6 +86,33 @@ func (r *run) provideImages(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// discardOutdatedBalancers lets a wrong image or package be corrected, until the nodes depend on them.
+func (r *run) discardOutdatedBalancers() error {
+	if r.Booted {
+		return nil
+	}
+	path, _ := agentPackage(r.Cluster) // it has been found before
+	inputs := fingerprint(r.Cluster.LoadBalancer.Image) + fingerprint(path)
+	for _, n := range nodesWhere(r.Cluster, isBalancer) {
+		if r.BalancersOf != "" && r.BalancersOf != inputs {
+			r.show.Say("making " + n.Name + " anew, as its image or package has changed")
+			if err := r.removeMachine(n); err != nil {
+				return err
+			}
+			delete(r.surveys[r.Cluster.DomainOf(n).URI].Domains, r.Resource(n.Name))
+		}
+	}
+	return r.record(func() { r.BalancersOf = inputs })
+}
+
+// fingerprint changes with a URL, or with a file's path or content.
+func fingerprint(source string) string {
+	if info, err := os.Stat(source); err == nil {
+		source = fmt.Sprint(source, info.Size(), info.ModTime().UnixNano())
+	}
+	return fmt.Sprintf("%.6x", sha256.Sum256([]byte(source)))
 }
 
 func (r *run) provideBase(ctx context.Context, n spec.Node) (path string, size uint64, err error) {
@@ -135,12 +166,8 @@ func (r *run) findImage(ctx context.Context, forBalancers bool) (base baseImage,
 	if err != nil {
 		return base, err
 	}
-	info, err := os.Stat(base.file)
-	if err != nil {
-		return base, err
-	}
 	// A file that has changed gets another volume, since disks lie over the old one.
-	base.volume = fmt.Sprintf("base-%.6x.qcow2", sha256.Sum256(fmt.Append(nil, base.file, info.Size(), info.ModTime().UnixNano())))
+	base.volume = "base-" + fingerprint(base.file) + ".qcow2"
 	base.size, err = images.VirtualSize(base.file)
 	return base, err
 }
@@ -195,17 +222,24 @@ func (r *run) firstBoot(n spec.Node) ([]byte, error) {
 	return render.Ignition(base, n, hostKey)
 }
 
-// boot defines all of nodes, calls defined, and then starts them side by side.
-func (r *run) boot(ctx context.Context, nodes []spec.Node, defined func() error) error {
+func (r *run) defineAll(ctx context.Context, nodes []spec.Node) error {
 	for _, n := range nodes {
-		if err := errors.Join(ctx.Err(), r.define(ctx, n)); err != nil {
+		if err := cmp.Or(ctx.Err(), r.define(ctx, n)); err != nil {
 			return err
 		}
 	}
-	if err := defined(); err != nil {
+	return nil
+}
+
+// startAll starts them side by side, and reports whether any runs.
+func (r *run) startAll(nodes []spec.Node) (anyRuns bool, err error) {
+	var started atomic.Bool
+	err = each(nodes, func(n spec.Node) error {
+		err := r.hostOf(n).Start(r.MachineMark(n.Name))
+		started.CompareAndSwap(false, err == nil)
 		return err
-	}
-	return each(nodes, func(n spec.Node) error { return r.hostOf(n).Start(r.MachineMark(n.Name)) })
+	})
+	return started.Load(), err
 }
 
 func (at *site) removeMachine(n spec.Node) error {

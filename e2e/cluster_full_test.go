@@ -55,7 +55,7 @@ func TestClusterOnTwoLibvirtHosts(t *testing.T) {
 	s.host.WriteFile("cluster.yaml", s.file)
 	s.ok("render", "--out", "rendered")
 	s.Router.Start(nil, "dnsmasq", "--keep-in-foreground", "--conf-file="+s.path("rendered/site-records.conf"), "--no-resolv", "--no-hosts", "--user=root",
-		"--pid-file=", "--leasefile-ro", "--dhcp-range=192.168.11.0,static", "--dhcp-range=192.168.12.0,static")
+		"--pid-file=", "--leasefile-ro")
 	s.host.ResolveBy(gateway)
 	router := s.StartRouter(lab.RouterOptions{Kind: lab.FRR, Password: sitePassword})
 

@@ -2,12 +2,15 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -61,8 +64,30 @@ func (c *installation) dateIgnition(age time.Duration) {
 		`"ignition_at": "`+time.Now().Add(-age).Format(time.RFC3339)+`"`))
 }
 
+// watchProcessList adds every command line that it sees to what has been said.
+func (c *installation) watchProcessList() (stop func()) {
+	ctx, cancel := context.WithCancel(c.t.Context())
+	lines := make(chan string)
+	go func() {
+		seen := map[string]bool{}
+		for tick := time.Tick(100 * time.Millisecond); ctx.Err() == nil; <-tick {
+			paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+			for _, path := range paths {
+				line, _ := os.ReadFile(path)
+				seen[string(line)] = true
+			}
+		}
+		lines <- strings.Join(slices.Collect(maps.Keys(seen)), "\n")
+	}()
+	return func() {
+		cancel()
+		c.said += <-lines
+	}
+}
+
 func (c *installation) applyThroughMishaps() {
 	t := c.t
+	defer c.watchProcessList()()
 	t.Log("killed in each phase, it resumes; and two at once are refused")
 	release := c.tellInstaller("hold-ignition-configs")
 	first := c.until("[1/8]", "apply")
@@ -76,7 +101,7 @@ func (c *installation) applyThroughMishaps() {
 
 	t.Log("it waits for the load balancers and not for backends, and boots no node for a host that cannot find the API")
 	contains(t, c.fails("apply"), `phase "nodes" failed`, "this machine must resolve api.ocp.example.test to 192.168.100.240",
-		"DNS=192.168.11.1", "server=/ocp.example.test/192.168.11.1")
+		"server=/ocp.example.test/192.168.11.1")
 	if s := c.balancerStatus(c.domains - 1); !s.Ready || s.Neighbors[0].State != "established" || s.VIPs[0].Advertised {
 		t.Errorf("got %+v", s)
 	}
@@ -105,12 +130,11 @@ func (c *installation) applyThroughMishaps() {
 	}
 	c.kill(c.until("[7/8]", "apply"))
 	last := c.until("[8/8]", "apply")
-	processes := c.host.Shell("cat /proc/[0-9]*/cmdline 2>/dev/null || true")
 	if last.WaitUpTo(emulated) != 0 {
 		t.Fatal("the last apply failed")
 	}
 	contains(t, last.Output(), "Console:     https://console-openshift-console.apps.ocp.example.test\n", "Kubeconfig:  "+c.path("ocp.cluster/install/auth/kubeconfig"), "done in ")
-	c.said += last.Output() + processes
+	c.said += last.Output()
 }
 
 func (c *installation) checkWhatWasBuilt() {
@@ -126,7 +150,7 @@ func (c *installation) checkWhatWasBuilt() {
 	if infra := c.kubectl("get", "nodes", "-o", "name", "-l", "node-role.kubernetes.io/infra"); infra != "node/infra-00\n" {
 		t.Errorf("the infra nodes are %q", infra)
 	}
-	contains(t, c.ssh("master-00", "cat /sysroot/etc/stand-in.json"), `"MastersSchedulable":false`)
+	contains(t, c.ssh("master-00", "cat /sysroot/etc/stand-in.json"), fmt.Sprint(`"MastersSchedulable":`, c.domains == 1))
 	c.awaitHealthy()
 
 	t.Log("the bootstrap node is gone from libvirt and from every load balancer")
@@ -214,7 +238,9 @@ func (c *installation) checkLaterApplies() {
 
 	t.Log("it puts back an edited LB file, and a machine that was undefined, with its disk")
 	c.ssh("loadbalancer-00", "sudo sed -i s/roundrobin/first/ /etc/routedlb/config.yaml")
-	disk := c.host.Shell("virsh -q destroy ocp-infra-00; virsh -q undefine ocp-infra-00; stat -c '%i %w' /var/lib/libvirt/images/*/*infra-00.qcow2")
+	// The pool is to learn that the disk has been put back.
+	disk := c.host.Shell(`virsh -q destroy ocp-infra-00; virsh -q undefine ocp-infra-00; cd /var/lib/libvirt/images/*-pool; disk=$(echo *infra-00.qcow2)
+		mv $disk ..; virsh -q pool-refresh ocp-lbcluster; mv ../$disk .; stat -c '%i %w' $disk`)
 	contains(t, c.fails("status"), "infra-00 is absent")
 	contains(t, c.ok("plan"), "2 changes", "configure  machine  ocp-loadbalancer-00", "create     machine  ocp-infra-00")
 	c.ok("apply")
@@ -232,7 +258,6 @@ func (c *installation) checkDestroy() {
 		}
 	}
 	c.kill(c.until("removing ocp-", "destroy", "--yes"))
-	contains(t, c.fails("apply"), "partly destroyed")
 	c.host.Shell("rm cluster.yaml")
 	if result := c.try("ocp\n", "destroy", "--dir", "ocp.cluster"); result.Code != 0 {
 		t.Errorf("got %+v", result)

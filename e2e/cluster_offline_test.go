@@ -55,6 +55,7 @@ func TestClusterCommandsThatNeedNothing(t *testing.T) {
 	for _, command := range []string{"apply", "plan", "status", "destroy"} {
 		contains(t, run(1, command), "format version 2")
 	}
+	contains(t, run(0, "render", "--out", "out"), "without the keys and passwords", "format version 2")
 }
 
 // The stand-in holds it against the real schema, where the samples are to be had.

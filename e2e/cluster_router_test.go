@@ -31,15 +31,14 @@ func awaitBFDUp(agents []*lab.Agent) {
 	}
 }
 
-// The host has a strict rp_filter. The steps build on each other.
+// The host has a strict rp_filter. The steps build on each other. Not parallel: it has the short timers of KVM.
 func TestHostRouter(t *testing.T) {
-	t.Parallel()
 	k := newKVM(t)
 	// At a graceful restart GoBGP races with itself, over a flag that we do not read.
 	k.bin = releaseBin
 	before, file := k.host.Footprint(), blank(t, k.clusterFile(3, 3, 2, 0))
-	k.host.WriteFile("cluster.yaml", file)
-	k.makeNetworks("ocp")
+	k.host.WriteFile("cluster.yaml", edit(t, file, "type: qemu", "type: kvm"))
+	contains(t, k.fails("apply"), `phase "load balancers" failed`) // the lab has no KVM
 	k.ok("render", "--out", "rendered")
 	routes, lbFile := k.host.WatchRoutes(), readFile(t, k.path("rendered/routedlb.yaml"))
 
@@ -79,6 +78,7 @@ func TestHostRouter(t *testing.T) {
 	t.Log("restarts of the router and of an agent change no route and cut no connection")
 	r := &rig{Lab: k.Lab, t: t, router: &lab.Router{RouteLog: routes}}
 	end := r.steady(secureAPI)
+	var router *lab.Process
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		pid := fromJSON[cluster.Status](t, k.try("", "status", "-o", "json").Stdout).RouterPID
 		contains(t, k.fails("router"), "runs already")
@@ -88,7 +88,7 @@ func TestHostRouter(t *testing.T) {
 		for _, a := range agents {
 			a.Await("the session to end", func(s *api.Status) bool { return s.Neighbors[0].State != "established" })
 		}
-		k.until("listening", "router")
+		router = k.until("listening", "router")
 		awaitBFDUp(agents)
 	}
 	if result := agents[0].Ctl("restart"); result.Code != 0 {
@@ -118,6 +118,13 @@ func TestHostRouter(t *testing.T) {
 	agents[0].WriteConfig(strings.ReplaceAll(lbFile, "password: ", "password: x"))
 	agents[0].Start().Await("the refusal", func(s *api.Status) bool { return strings.Contains(s.Neighbors[0].LastError, "MD5") })
 	k.host.IP("link set to-lb2 master lbc01-1")
+	routes.AwaitNextHops(apiVIP, lb2)
+
+	t.Log("a router that starts while one domain's network is down serves the others")
+	k.host.Shell("virsh net-destroy ocp-rack3")
+	router.Kill()
+	k.host.Shell("ip route del 192.168.100.240 metric 20 || true")
+	k.until("waiting for libvirt", "router")
 	routes.AwaitNextHops(apiVIP, lb2)
 
 	t.Log("destroying one cluster leaves the other")
@@ -162,9 +169,9 @@ func TestNamesAndAddresses(t *testing.T) {
 }
 
 // Not parallel: it boots a machine. That shares the KVM host's network, and reaches its libvirt.
-func TestPackagedRouterUnderSystemdAndFirewalld(t *testing.T) {
+func TestPackagedRouterBesideFirewalldAndResolved(t *testing.T) {
 	k := newKVM(t)
-	m := bootStandIn(t, k.Lab, k.host.Host, "firewalld")
+	m := bootStandIn(t, k.Lab, k.host.Host, "firewalld", "systemd-resolved")
 	m.WriteFile("/lbcluster.deb", readFile(t, built(t, "dist", "lbcluster_*_amd64.deb")))
 	m.WriteFile("/stand-in/installer", readFile(t, releaseBin+"/installer"))
 	m.WriteFile("/stand-in/settings.json", readFile(t, k.openShift.Dir+"/settings.json"))
@@ -197,6 +204,11 @@ func TestPackagedRouterUnderSystemdAndFirewalld(t *testing.T) {
 		k.Await("the API", func() error { _, err := k.Client.Ask(secureAPI); return err })
 		k.Await("the hairpin", func() error { _, err := master.Ask(secureAPI); return err })
 		cannotReach(t, k.Client, "192.168.100.240:6443", "192.168.11.20:22623")
+		k.Await("the resolver", func() error {
+			_, err := m.TryShell("getent hosts a.apps.ocp.example.test | grep 192.168.100.250")
+			return err
+		})
+		contains(t, m.Shell("resolvectl default-route lbc01-0"), ": no")
 	}
 	serves()
 	m.Shell("systemctl restart firewalld")

@@ -20,13 +20,14 @@ func TestClashesAreFoundBeforeAnyChange(t *testing.T) {
 	}
 	k.host.Shell(`virsh net-define a.xml; virsh net-define b.xml; virsh define twin.xml; virsh define ocp-master-00.xml
 		ip link add lbc01-2 up type bridge; ip address add 192.168.100.1/24 dev lbc01-2; ip route add 192.168.14.0/25 via 192.168.20.1; ip route add 192.0.0.0/8 via 192.168.20.1`)
+	k.host.Listen(":179")
 	before := k.host.Footprint()
 	for _, command := range []string{"plan", "apply", "doctor"} {
 		out := k.fails(command)
 		contains(t, out, "the bridge lbc01-0 of rack1 is that of the network theirs", "of rack2 overlaps the network theirs (192.168.12.128/25)",
 			"lbc01-2 of rack3 is a link of this machine", "of rack4 overlaps this machine's route to 192.168.14.0/25", "another network named ocp-rack5",
 			"the VIP 192.168.100.240 overlaps this machine's route to 192.168.100.0/24", "another machine named ocp-master-00",
-			"52:54:00:01:03:00 of worker-00 is that of twin", "no running pool named absent")
+			"52:54:00:01:03:00 of worker-00 is that of twin", "no running pool named absent", "has port 179/tcp")
 		if strings.Contains(out, "192.0.0.0/8") {
 			t.Errorf("a wider route counts as a clash:\n%s", out)
 		}
@@ -69,6 +70,16 @@ func TestDestroyAfterAKillOrFailureInTheEarlyPhases(t *testing.T) {
 	if cached := k.host.Shell(`ls "$XDG_CACHE_HOME/lbcluster"`); result.OK || result.Phases[len(result.Phases)-1].Name != "images" || !strings.Contains(result.Error, "404") || cached != "" {
 		t.Errorf("got %+v, and cached %q", result, cached)
 	}
+	destroy()
+
+	t.Log("a load balancer whose image is corrected is made anew, and a destroy that fails blocks apply")
+	k.host.WriteFile("cluster.yaml", file)
+	k.makeNetworks("ocp")
+	k.host.Shell("qemu-img create -q -f qcow2 blank.qcow2 3G")
+	k.makeNetworks("ocp")
+	contains(t, k.host.Shell("qemu-img info /var/lib/libvirt/images/*-loadbalancer-01.qcow2"), "virtual size: 3 GiB")
+	k.host.Shell("! PATH=/absent " + k.bin + "/lbcluster destroy --yes")
+	contains(t, k.fails("apply"), "partly destroyed")
 	destroy()
 
 	t.Log("what others put in the cluster's own pool and folder stays")

@@ -10,7 +10,7 @@ import (
 
 const sitePassword = "007"
 
-// site is two racks behind the lab's router, each with a libvirt that lbcluster reaches over TCP, and whose files it cannot see.
+// site is two racks behind the lab's router, each with a libvirt that lbcluster reaches over SSH or TCP, and whose files it cannot see.
 type site struct {
 	*kvm
 	hosts      []*lab.Hypervisor
@@ -34,6 +34,13 @@ func newSite(t *testing.T) *site {
 		s.file = edit(t, s.file, subnet, fmt.Sprintf(`%s, libvirt_uri: "qemu+tcp://%s/system", bridge: br0, router: {ip: %s, asn: 64999, password_file: bgp password}`,
 			subnet, rack.IPv4(200), rack.IPv4(1)))
 	}
+	s.file = edit(t, s.file, "qemu+tcp://192.168.11.200", "qemu+ssh://root@first")
+	s.host.Shell(`for key in login host; do ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/lab-$key; done; cp /etc/ssh/lab-* ` + l.Dir + `
+		echo "192.168.11.200 $(cat /etc/ssh/lab-host.pub)" > /etc/ssh/ssh_known_hosts
+		printf 'Host first\nHostName 192.168.11.200\nIdentityFile /etc/ssh/lab-login\nUserKnownHostsFile /dev/null\n' > /etc/ssh/ssh_config`)
+	s.hosts[0].Shell(fmt.Sprintf(`mkdir -p /run/sshd; usermod -p '*' root
+		$(command -v sshd) -f /dev/null -h %s/lab-host -o AuthorizedKeysFile=%[1]s/lab-login.pub -o StrictModes=no -o PidFile=none`, l.Dir))
+	s.footprints[0] = s.hosts[0].Footprint()
 	return s
 }
 
@@ -51,6 +58,10 @@ func (s *site) destroy() {
 func TestDomainsOnTheirOwnLibvirtHosts(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
+	s.host.WriteFile("cluster.yaml", edit(t, blank(t, s.file), "br0", "br9"))
+	contains(t, s.fails("apply"), "qemu+ssh://root@first/system has no bridge br9", "nothing has changed")
+	s.host.WriteFile("cluster.yaml", edit(t, blank(t, s.file), "@first", "@first:23"))
+	contains(t, s.fails("plan"), "port 23: Connection refused")
 	s.host.WriteFile("cluster.yaml", blank(t, s.file))
 	contains(t, s.ok("plan"), "ocp-loadbalancer-01  qemu+tcp://192.168.12.200/system")
 	s.kill(s.until("waiting for them to boot", "apply"))
@@ -61,6 +72,15 @@ func TestDomainsOnTheirOwnLibvirtHosts(t *testing.T) {
 	}
 	if rules := s.Client.Run("nft", "list", "ruleset"); rules != "" || s.Client.PIDs("lbcluster") != nil {
 		t.Errorf("this machine routes: %s", rules)
+	}
+
+	t.Log("a host may get another URI, and no machine moves to another host")
+	s.host.WriteFile("cluster.yaml", edit(t, blank(t, s.file), "tcp://192.168.12.200", "tcp://192.168.11.200"))
+	contains(t, s.fails("apply"), "does not have loadbalancer-01")
+	s.host.WriteFile("cluster.yaml", edit(t, blank(t, s.file), "ssh://root@first", "tcp://192.168.11.200"))
+	s.kill(s.until("[4/8]", "apply"))
+	if got := s.hosts[0].Shell("virsh list --name; ls /var/lib/libvirt/images/*/*base* | wc -l"); strings.Join(strings.Fields(got), " ") != "ocp-loadbalancer-00 1" {
+		t.Errorf("got %q", got)
 	}
 
 	t.Log("a host that is down is named, and nothing is forgotten")

@@ -16,7 +16,7 @@ import (
 func bootStandIn(t *testing.T, l *lab.Lab, h *lab.Host, services ...string) *lab.Machine {
 	t.Helper()
 	m := h.NewMachine(lab.Tools("machine"))
-	for _, service := range []string{"firewalld", "NetworkManager", "NetworkManager-wait-online", "frr", "ssh"} {
+	for _, service := range []string{"firewalld", "NetworkManager", "NetworkManager-wait-online", "frr", "ssh", "systemd-resolved"} {
 		if !slices.Contains(services, service) {
 			h.Run("systemctl", "-q", "--root", m.Root, "disable", service)
 		}

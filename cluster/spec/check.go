@@ -52,7 +52,6 @@ func (k checker) check() {
 	k.failIf(!dnsName.MatchString(c.BaseDomain) || len(c.BaseDomain) > 150, &c.BaseDomain,
 		"base_domain %s is no DNS name of up to 150 characters; %s, with dots between", yamlin.Quote(c.BaseDomain), labelMend)
 	k.failIf(!slices.Contains([]int{1, 3, 5}, c.Master.Count), &c.Master.Count, "master: etcd needs 1, 3 or 5 masters, not %d; choose one of those", c.Master.Count)
-	k.failIf(c.Worker.Count == 0 && c.Infra.Count > 0 && c.Master.Count == 1, &c.Infra.Count, "infra: a single master with no workers takes no infra nodes; add a worker")
 	k.failIf(len(c.Domains) == 0, &c.Domains, "failure_domains is empty; list at least one")
 	k.failIf(IsURL(c.NodeImage), &c.NodeImage, "node_image must be a file; download it, or leave the key out for the installer's own")
 	lb := &c.LoadBalancer
@@ -63,6 +62,10 @@ func (k checker) check() {
 	for _, proxy := range []*string{&c.Proxy.HTTP, &c.Proxy.HTTPS} {
 		u, err := url.Parse(*proxy)
 		k.failIf(*proxy != "" && (err != nil || !IsURL(*proxy) || u.Host == ""), proxy, "proxy: this is not a URL; write one such as http://proxy.example.com:3128")
+	}
+	k.failIf(strings.HasPrefix(c.Proxy.HTTP, "https://"), &c.Proxy.HTTP, "proxy: OpenShift reaches the http proxy only by http://; write that")
+	for i, entry := range c.Proxy.NoProxy {
+		k.failIf(entry == "" || strings.ContainsAny(entry, "*, \t\n"), &c.Proxy.NoProxy[i], "proxy: no_proxy takes a list of names and networks, not %s; write .example.com for a whole domain", yamlin.Quote(entry))
 	}
 	k.failIf(len(c.Proxy.NoProxy) > 0 && c.Proxy.HTTP+c.Proxy.HTTPS == "", &c.Proxy.NoProxy, "proxy: no_proxy needs http or https; add one")
 	for i := range c.Domains {
@@ -167,6 +170,9 @@ func (k checker) checkFit() {
 	spare := c.HostPrefix - c.PodNetwork.Bits()
 	if spare < 0 || 1<<spare < joining {
 		k.note(false, []any{&c.HostPrefix, &c.PodNetwork, c}, "pod_network %s has too few /%d blocks for %d nodes; widen it, or raise host_prefix", c.PodNetwork, c.HostPrefix, joining)
+	}
+	if c.DomainType == KVM && (c.Master.CPU < 4 || c.Master.Memory < 16) {
+		k.note(true, []any{&c.Master}, "master: OpenShift asks for 4 CPUs and 16 GiB at least, and may not install with less; raise cpu and memory")
 	}
 	if c.Master.Count > 1 && len(c.Domains) == 2 {
 		k.note(true, []any{&c.Domains}, "with two failure domains, one holds most of the masters, and etcd stops when it fails; use three")

@@ -70,6 +70,8 @@ func TestMistakesAreNamedAndPlaced(t *testing.T) {
 		least + "pod_network: 192.168.0.0/16":                          `failure domain "rack1" overlaps pod_network`,
 		least + "service_network: 100.64.0.0/20":                       "overlaps a network that OpenShift reserves",
 		least + "pod_network: 10.0.0.0/22":                             "too few /23 blocks for 5 nodes",
+		least + "proxy: {http: 'https://proxy'}":                       "only by http://",
+		least + "proxy: {http: 'http://proxy', no_proxy: ['*']}":       "f:7:42: proxy: no_proxy takes",
 		least + "mac_oui: 01:00:5e":                                    "not the start of a unicast MAC",
 		least + "loadbalancer: {package: agent.tar}":                   "neither an RPM nor a deb",
 		least + "proxy: {http: 'me:hunter2@proxy'}":                    "this is not a URL",
@@ -119,8 +121,8 @@ func TestAMarshalledClusterLoadsAsItWas(t *testing.T) {
 }
 
 func TestFixedKeysChanged(t *testing.T) {
-	next := mustParse(t, edit(t, least, "100.240", "100.1")+"worker: {count: 3}\nnode_image: a\nloadbalancer: {image: b}\n")
-	if got := mustParse(t, least).FixedKeysChanged(next); !slices.Equal(got, []string{"api_vip", "api_int_vip", "worker.count"}) {
+	next := mustParse(t, edit(t, edit(t, least, "100.240", "100.1"), "/24", "/24, pool: a, libvirt_uri: 'qemu+unix:///system'")+"worker: {count: 3}\nnode_image: a\nloadbalancer: {image: b}\n")
+	if got := mustParse(t, least).FixedKeysChanged(next); !slices.Equal(got, []string{"api_vip", "api_int_vip", "failure_domains.pool", "worker.count"}) {
 		t.Errorf("got %v", got)
 	}
 }

@@ -47,7 +47,7 @@ type Cluster struct {
 type Domain struct {
 	Name   string       `yaml:"name" need:"rack1"`
 	CIDR   netip.Prefix `yaml:"cidr" need:"192.168.11.0/24"`
-	URI    string       `yaml:"libvirt_uri"`
+	URI    string       `yaml:"libvirt_uri" free:""`
 	Pool   string       `yaml:"pool,omitempty"`
 	Bridge string       `yaml:"bridge"`
 	// Router, unless nil, is the site's. The bridge, DHCP and DNS are then the site's too.
@@ -58,7 +58,7 @@ type Domain struct {
 type Router struct {
 	IP           netip.Addr `yaml:"ip" need:"192.168.11.1" short:""`
 	ASN          config.ASN `yaml:"asn,omitempty"`
-	PasswordFile string     `yaml:"password_file,omitempty"`
+	PasswordFile string     `yaml:"password_file,omitempty" free:""`
 }
 
 // Size is a machine's processors, and its memory and disk in GiB.
@@ -188,21 +188,28 @@ func (d *Domain) Gateway() netip.Addr {
 
 // FixedKeysChanged names the keys that differ, of those that cannot change while the cluster exists.
 func (c *Cluster) FixedKeysChanged(next *Cluster) []string {
-	return changedKeys("", reflect.ValueOf(*c), reflect.ValueOf(*next))
+	return slices.Compact(changedKeys("", reflect.ValueOf(c), reflect.ValueOf(next)))
 }
 
-func changedKeys(prefix string, a, b reflect.Value) (keys []string) {
-	for i := range a.NumField() {
-		field := a.Type().Field(i)
-		key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
-		switch _, free := field.Tag.Lookup("free"); {
-		case free, reflect.DeepEqual(a.Field(i).Interface(), b.Field(i).Interface()):
-		case field.Type.Kind() == reflect.Slice && a.Field(i).Len()+b.Field(i).Len() == 0:
-		case field.Type.Kind() == reflect.Struct && field.Type.PkgPath() == a.Type().PkgPath():
-			keys = append(keys, changedKeys(prefix+key+".", a.Field(i), b.Field(i))...)
-		default:
-			keys = append(keys, prefix+key)
+func changedKeys(key string, a, b reflect.Value) (keys []string) {
+	switch kind := a.Kind(); {
+	case reflect.DeepEqual(a.Interface(), b.Interface()):
+	case kind == reflect.Pointer && !a.IsNil() && !b.IsNil():
+		return changedKeys(key, a.Elem(), b.Elem())
+	case kind == reflect.Slice && a.Len() == b.Len():
+		for i := range a.Len() {
+			keys = append(keys, changedKeys(key, a.Index(i), b.Index(i))...)
 		}
+	case kind == reflect.Struct && a.Type().PkgPath() == reflect.TypeFor[Cluster]().PkgPath():
+		for i := range a.NumField() {
+			tag := a.Type().Field(i).Tag
+			if _, free := tag.Lookup("free"); !free {
+				name, _, _ := strings.Cut(tag.Get("yaml"), ",")
+				keys = append(keys, changedKeys(strings.TrimPrefix(key+"."+name, "."), a.Field(i), b.Field(i))...)
+			}
+		}
+	default:
+		return []string{key}
 	}
 	return keys
 }

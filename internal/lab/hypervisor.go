@@ -36,6 +36,10 @@ func (l *Lab) NewKVMHost() *Hypervisor {
 	// Strict, as RHEL has it.
 	h.Sysctl("net.ipv4.conf.all.rp_filter", "1")
 	h.Sysctl("net.ipv4.conf.default.rp_filter", "1")
+	// As without br_netfilter, which would show the firewall the answers that cross a bridge.
+	if _, err := os.Stat(netSysctl("net.bridge.bridge-nf-call-iptables")); err == nil {
+		h.Sysctl("net.bridge.bridge-nf-call-iptables", "0")
+	}
 	l.Client.IP(fmt.Sprint("route add 192.168.0.0/16 via ", kvmHost))
 	return h.StartLibvirt()
 }

@@ -122,8 +122,13 @@ func PullSecret(c *spec.Cluster) (string, error) {
 // SchedulerManifest is the file of the installer's that Scheduler replaces.
 const SchedulerManifest = "cluster-scheduler-02-config.yml"
 
-// Scheduler keeps pods off the masters if there are other nodes. The installer, told of none, would not.
+// mastersRunIngress holds for a single master even beside workers, since the installer puts the ingress router there.
+func mastersRunIngress(c *spec.Cluster) bool {
+	return c.Master.Count == 1 || c.Worker.Count+c.Infra.Count == 0
+}
+
+// Scheduler keeps pods off masters that need none. The installer, told of no workers, would not.
 func Scheduler(c *spec.Cluster) []byte {
 	return fmt.Appendf(nil, "apiVersion: config.openshift.io/v1\nkind: Scheduler\nmetadata:\n  name: cluster\nspec:\n  mastersSchedulable: %t\n",
-		c.Worker.Count+c.Infra.Count == 0)
+		mastersRunIngress(c))
 }

@@ -70,7 +70,7 @@ func openShiftServices(s *state.State) (services []config.Service, err error) {
 		if n.Role == spec.RoleMaster || n.Role == spec.RoleBootstrap && !s.Bootstrapped {
 			control = append(control, host)
 		}
-		if n.Joins() && (n.Role != spec.RoleMaster || c.Worker.Count+c.Infra.Count == 0) {
+		if n.Joins() && (n.Role != spec.RoleMaster || mastersRunIngress(c)) {
 			ingress = append(ingress, host)
 		}
 	}

@@ -3,6 +3,7 @@ package render
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 
 	"libvirt.org/go/libvirtxml"
@@ -130,6 +131,12 @@ func SiteRecords(c *spec.Cluster) string {
 		}
 		text += r.ip.String() + "\n"
 	}
+	for _, d := range c.Domains {
+		if d.Router != nil {
+			text += fmt.Sprintf("dhcp-range=set:%[1]s,%[2]s,static,%[3]s\ndhcp-option=tag:%[1]s,option:router,%[4]s\n",
+				d.Name, d.CIDR.Addr(), net.IP(net.CIDRMask(d.CIDR.Bits(), 32)), d.Gateway())
+		}
+	}
 	for _, n := range c.Inventory() {
 		if c.DomainOf(n).Router != nil {
 			text += fmt.Sprintf("dhcp-host=%s,%s,%s\n", n.MAC, n.IP, n.Name)
@@ -144,11 +151,8 @@ func Resolver(c *spec.Cluster) string {
 	if len(own) == 0 {
 		return "Have the site's DNS serve site-records.conf, which `lbcluster render` writes.\n"
 	}
-	return fmt.Sprintf(`With systemd-resolved:
-  mkdir -p /etc/systemd/resolved.conf.d
-  printf '[Resolve]\nDNS=%[2]s\nDomains=~%[1]s\n' > /etc/systemd/resolved.conf.d/%[3]s.conf
-  systemctl restart systemd-resolved
-With NetworkManager alone:
+	return fmt.Sprintf(`Where /etc/resolv.conf names systemd-resolved (127.0.0.53), the router sets that up by itself.
+With NetworkManager alone, run:
   printf '[main]\ndns=dnsmasq\n' > /etc/NetworkManager/conf.d/dnsmasq.conf
   echo server=/%[1]s/%[2]s > /etc/NetworkManager/dnsmasq.d/%[3]s.conf
   systemctl reload NetworkManager

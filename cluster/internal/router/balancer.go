@@ -2,6 +2,7 @@ package router
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"net/netip"
 	"time"
@@ -17,7 +18,9 @@ type announcements map[netip.Addr]bool
 type balancer struct {
 	spec.Node
 	domain      *spec.Domain
+	speaker     *speaker
 	bfd         *bfd.Session
+	problem     string
 	bfdFailures int
 	up          bool
 	// kept is what it announced before it or we restarted. That counts until it has announced all anew, or until keptUntil.
@@ -25,17 +28,41 @@ type balancer struct {
 	keptUntil time.Time
 }
 
+// listen opens what is not open yet. It fails until libvirt has given the bridge its address.
+func (r *router) listen(ctx context.Context, b *balancer) (err error) {
+	if b.speaker == nil {
+		if b.speaker, err = startSpeaker(ctx, r, b); err != nil {
+			return fmt.Errorf("listen for BGP: %w", err)
+		}
+		r.log.Info("listening", "domain", b.Domain)
+	}
+	if b.bfd == nil {
+		// On this address alone, so that another cluster's router can have the port on its own.
+		b.bfd, err = (&bfd.Server{Address: b.domain.Gateway()}).Open(bfd.Config{
+			Peer: b.IP, Source: b.domain.Gateway(), Changed: r.wake.Raise,
+			Timers: bfd.Timers{Interval: r.timers.BFD.Interval, Multiplier: r.timers.BFD.Multiplier},
+		})
+	}
+	return err
+}
+
 // announcedBy returns the VIPs that b can be sent.
 func (r *router) announcedBy(ctx context.Context, b *balancer) (announcements, error) {
+	if time.Now().After(b.keptUntil) {
+		clear(b.kept)
+	}
+	if b.speaker == nil {
+		return b.kept, nil
+	}
 	if b.bfd != nil {
 		if failures := b.bfd.Status().Failures; failures != b.bfdFailures {
 			// RFC 5882, section 4.1: the session goes with the path.
 			r.log.Warn("BFD lost a load balancer", "node", b.Name)
 			b.bfdFailures, b.up, b.kept = failures, false, announcements{}
-			return nil, r.speaker.renew(ctx, b.IP)
+			return nil, b.speaker.renew(ctx)
 		}
 	}
-	now, err := r.speaker.session(ctx, b.IP, r.Cluster.VIPs())
+	now, err := b.speaker.session(ctx, r.Cluster.VIPs())
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +70,7 @@ func (r *router) announcedBy(ctx context.Context, b *balancer) (announcements, e
 		b.up = now.up
 		r.log.Info("BGP session", "node", b.Name, "up", now.up)
 	}
-	if now.up && now.complete || now.ended && now.restartTime == 0 || time.Now().After(b.keptUntil) {
+	if now.up && now.complete || now.ended && now.restartTime == 0 {
 		clear(b.kept)
 	}
 	if now.ended {
@@ -51,7 +78,7 @@ func (r *router) announcedBy(ctx context.Context, b *balancer) (announcements, e
 		maps.Copy(b.kept, now.routes)
 		b.keptUntil = time.Now().Add(now.restartTime)
 		time.AfterFunc(now.restartTime, r.wake.Raise)
-		return b.kept, r.speaker.renew(ctx, b.IP)
+		return b.kept, b.speaker.renew(ctx)
 	}
 	maps.DeleteFunc(b.kept, func(vip netip.Addr, _ bool) bool { _, heard := now.routes[vip]; return heard })
 	maps.Copy(now.routes, b.kept)

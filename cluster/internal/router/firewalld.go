@@ -46,7 +46,7 @@ func distrustBridges(ctx context.Context, c *spec.Cluster) {
 
 // FirewalldAdvice is empty unless firewalld keeps other machines from the VIPs. Whom to let in is not for us to decide.
 func FirewalldAdvice(ctx context.Context) string {
-	if rules := firewalldRules(ctx); len(rules) == 0 || bytes.Contains(rules, []byte("policy_lbcluster")) {
+	if len(firewalldRules(ctx)) == 0 || exec.CommandContext(ctx, "firewall-cmd", "--info-policy=lbcluster").Run() == nil {
 		return ""
 	}
 	return `firewalld lets only this machine reach the cluster. For others too, run:

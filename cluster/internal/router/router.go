@@ -19,7 +19,6 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
-	"github.com/routedlb/routedlb/bgp/bfd"
 	"github.com/routedlb/routedlb/cluster/internal/render"
 	"github.com/routedlb/routedlb/cluster/internal/state"
 	"github.com/routedlb/routedlb/cluster/spec"
@@ -31,14 +30,16 @@ type router struct {
 	log       *slog.Logger
 	timers    render.Timers
 	balancers []*balancer
-	speaker   *speaker
 	wake      notify.Signal
 	retry     *time.Timer
 	routes    map[netip.Addr][]netip.Addr
 }
 
-// repairEvery is how often what others may have removed is put back.
-const repairEvery = 2 * time.Second
+const (
+	// repairEvery is how often what others may have removed is put back.
+	repairEvery = 2 * time.Second
+	retryAfter  = 200 * time.Millisecond
+)
 
 // Run routes until ctx ends.
 func Run(ctx context.Context, s *state.State, log *slog.Logger) error {
@@ -72,7 +73,7 @@ func Run(ctx context.Context, s *state.State, log *slog.Logger) error {
 	defer repairing.Wait()
 	repairing.Go(func() { r.repair(ctx) })
 	for problem := ""; ctx.Err() == nil; {
-		r.report(ctx, &problem, r.step(ctx))
+		r.report(ctx, r.log, &problem, r.step(ctx))
 		select {
 		case <-ctx.Done():
 		case <-r.wake:
@@ -84,7 +85,7 @@ func Run(ctx context.Context, s *state.State, log *slog.Logger) error {
 // repair runs programs, and so runs beside the loop.
 func (r *router) repair(ctx context.Context) {
 	for problem, tick := "", time.Tick(repairEvery); ctx.Err() == nil; r.wake.Raise() {
-		r.report(ctx, &problem, errors.Join(guard(ctx, r.State), trustBridges(ctx, r.Cluster)))
+		r.report(ctx, r.log, &problem, errors.Join(guard(ctx, r.State), trustBridges(ctx, r.Cluster), tellResolver(ctx, r.Cluster)))
 		select {
 		case <-ctx.Done():
 		case <-tick:
@@ -93,31 +94,27 @@ func (r *router) repair(ctx context.Context) {
 }
 
 // report logs err unless it is the last one again.
-func (r *router) report(ctx context.Context, last *string, err error) {
+func (r *router) report(ctx context.Context, log *slog.Logger, last *string, err error) {
 	switch text := fmt.Sprint(err); {
 	case err == nil, text == *last, ctx.Err() != nil:
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
-		r.log.Info("waiting for libvirt to start the networks")
+		log.Info("waiting for libvirt to start the network")
 	default:
-		r.log.Error("cannot route", "error", err)
+		log.Error("failed", "error", err)
 	}
 	*last = fmt.Sprint(err)
 }
 
-func (r *router) step(ctx context.Context) (err error) {
-	if r.speaker == nil {
-		if err := r.listen(ctx); err != nil {
-			// One timer, however often the loop is woken.
-			r.retry.Reset(200 * time.Millisecond)
-			return err
-		}
-	}
+func (r *router) step(ctx context.Context) error {
 	wanted, leaving := map[netip.Addr][]netip.Addr{}, map[netip.Addr][]netip.Addr{}
+	// Each by itself, so that a domain whose network is down does not hold up the others.
 	for _, b := range r.balancers {
-		announced, failure := r.announcedBy(ctx, b)
+		failure := r.listen(ctx, b)
 		if failure != nil {
-			return failure
+			r.retry.Reset(retryAfter)
 		}
+		announced, err := r.announcedBy(ctx, b)
+		r.report(ctx, r.log.With("domain", b.Domain), &b.problem, errors.Join(failure, err))
 		for vip, shuttingDown := range announced {
 			if shuttingDown {
 				leaving[vip] = append(leaving[vip], b.IP)
@@ -141,24 +138,4 @@ func (r *router) step(ctx context.Context) (err error) {
 		}
 	}
 	return err
-}
-
-// listen fails until libvirt has given the bridges their addresses.
-func (r *router) listen(ctx context.Context) (err error) {
-	if r.speaker, err = startSpeaker(ctx, r); err != nil {
-		return fmt.Errorf("cannot listen for BGP yet: %w", err)
-	}
-	for _, b := range r.balancers {
-		// A server for each address, so that another cluster's router can have the port on its own.
-		server := &bfd.Server{Address: b.domain.Gateway()}
-		b.bfd, err = server.Open(bfd.Config{
-			Peer: b.IP, Source: b.domain.Gateway(), Changed: r.wake.Raise,
-			Timers: bfd.Timers{Interval: r.timers.BFD.Interval, Multiplier: r.timers.BFD.Multiplier},
-		})
-		if err != nil {
-			r.log.Warn("no BFD, so a dead load balancer takes the hold time to find", "node", b.Name, "error", err)
-		}
-	}
-	r.log.Info("listening", "load_balancers", len(r.balancers))
-	return nil
 }

@@ -16,10 +16,11 @@ import (
 	"github.com/routedlb/routedlb/cluster/spec"
 )
 
-// speaker accepts the load balancers' sessions. It is never stopped: a Cease would only make them withdraw.
+// speaker accepts one load balancer's session. It is never stopped: the routes are to outlive us.
 type speaker struct {
-	server *server.BgpServer
-	peers  map[netip.Addr]*api.Peer
+	server  *server.BgpServer
+	address string
+	peer    *api.Peer
 }
 
 const (
@@ -31,22 +32,20 @@ const (
 
 var family = &api.Family{Afi: api.Family_AFI_IP, Safi: api.Family_SAFI_UNICAST}
 
-func startSpeaker(ctx context.Context, r *router) (*speaker, error) {
-	global := &api.Global{Asn: spec.HostRouterAS, RouterId: r.balancers[0].domain.Gateway().String(), ListenPort: bgpPort}
-	for _, b := range r.balancers {
-		// Tried first, since a GoBGP server that failed to start cannot be ended.
-		trial, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(netip.AddrPortFrom(b.domain.Gateway(), bgpPort)))
-		if err != nil {
-			return nil, err
-		}
-		trial.Close()
-		global.ListenAddresses = append(global.ListenAddresses, b.domain.Gateway().String())
+func startSpeaker(ctx context.Context, r *router, b *balancer) (*speaker, error) {
+	gateway := b.domain.Gateway()
+	// Tried first, since a GoBGP server that failed to start cannot be ended.
+	trial, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(netip.AddrPortFrom(gateway, bgpPort)))
+	if err != nil {
+		return nil, err
 	}
+	trial.Close()
+	global := &api.Global{Asn: spec.HostRouterAS, RouterId: gateway.String(), ListenPort: bgpPort, ListenAddresses: []string{gateway.String()}}
 	quiet := bgplog.NewDefaultLogger()
 	quiet.SetLevel(bgplog.ErrorLevel)
-	s := &speaker{server: server.NewBgpServer(server.LoggerOption(quiet)), peers: map[netip.Addr]*api.Peer{}}
+	s := &speaker{server: server.NewBgpServer(server.LoggerOption(quiet)), address: b.IP.String()}
 	go s.server.Serve()
-	err := s.server.StartBgp(ctx, &api.StartBgpRequest{Global: global})
+	err = s.server.StartBgp(ctx, &api.StartBgpRequest{Global: global})
 	if err == nil {
 		err = s.server.SetPolicyAssignment(ctx, &api.SetPolicyAssignmentRequest{Assignment: &api.PolicyAssignment{
 			Name: "global", Direction: api.PolicyDirection_EXPORT, DefaultAction: api.RouteAction_REJECT,
@@ -58,9 +57,8 @@ func startSpeaker(ctx context.Context, r *router) (*speaker, error) {
 			Table: &api.WatchEventRequest_Table{Filters: []*api.WatchEventRequest_Table_Filter{{Type: api.WatchEventRequest_Table_Filter_ADJIN}, {Type: api.WatchEventRequest_Table_Filter_BEST}}},
 		}, func(*api.WatchEventResponse) { r.wake.Raise() })
 	}
-	for i := 0; err == nil && i < len(r.balancers); i++ {
-		b := r.balancers[i]
-		s.peers[b.IP] = &api.Peer{
+	if err == nil {
+		s.peer = &api.Peer{
 			Conf:            &api.PeerConf{NeighborAddress: b.IP.String(), PeerAsn: uint32(r.Cluster.LoadBalancer.ASN), AuthPassword: r.Passwords[b.Domain]},
 			Transport:       &api.Transport{PassiveMode: true},
 			Timers:          &api.Timers{Config: &api.TimersConfig{HoldTime: uint64(r.timers.Hold.Seconds())}},
@@ -71,7 +69,7 @@ func startSpeaker(ctx context.Context, r *router) (*speaker, error) {
 				PrefixLimits:      &api.PrefixLimit{Family: family, MaxPrefixes: mostRoutes},
 			}},
 		}
-		err = s.server.AddPeer(ctx, &api.AddPeerRequest{Peer: s.peers[b.IP]})
+		err = s.server.AddPeer(ctx, &api.AddPeerRequest{Peer: s.peer})
 	}
 	if err != nil {
 		s.server.Stop()
@@ -80,10 +78,10 @@ func startSpeaker(ctx context.Context, r *router) (*speaker, error) {
 	return s, nil
 }
 
-// renew ends the session with peer, forgets its routes, and takes its next connection at once.
-func (s *speaker) renew(ctx context.Context, peer netip.Addr) error {
-	_ = s.server.DeletePeer(ctx, &api.DeletePeerRequest{Address: peer.String()}) // it is gone if the last renewal failed
-	return s.server.AddPeer(ctx, &api.AddPeerRequest{Peer: s.peers[peer]})
+// renew ends the session, forgets its routes, and takes the next connection at once.
+func (s *speaker) renew(ctx context.Context) error {
+	_ = s.server.DeletePeer(ctx, &api.DeletePeerRequest{Address: s.address}) // it is gone if the last renewal failed
+	return s.server.AddPeer(ctx, &api.AddPeerRequest{Peer: s.peer})
 }
 
 // session is the state of one, since its last renewal.
@@ -96,9 +94,9 @@ type session struct {
 	routes      announcements
 }
 
-func (s *speaker) session(ctx context.Context, peer netip.Addr, vips []netip.Addr) (now session, err error) {
+func (s *speaker) session(ctx context.Context, vips []netip.Addr) (now session, err error) {
 	known := false
-	err = s.server.ListPeer(ctx, &api.ListPeerRequest{Address: peer.String()}, func(p *api.Peer) {
+	err = s.server.ListPeer(ctx, &api.ListPeerRequest{Address: s.address}, func(p *api.Peer) {
 		known, now.up = true, p.GetState().GetSessionState() == api.PeerState_ESTABLISHED
 		now.ended = !now.up && p.GetTimers().GetState().GetUptime().GetSeconds() > 0
 		now.complete = slices.ContainsFunc(p.GetAfiSafis(), func(f *api.AfiSafi) bool {
@@ -112,16 +110,16 @@ func (s *speaker) session(ctx context.Context, peer netip.Addr, vips []netip.Add
 	if !known {
 		return session{ended: true}, err
 	}
-	now.routes, err = s.routesOf(ctx, peer, vips)
+	now.routes, err = s.routesOf(ctx, vips)
 	return now, err
 }
 
-// routesOf returns those of vips that peer announces.
+// routesOf returns those of vips that the peer announces.
 // Their next hops are not read: traffic only ever goes to the peer itself.
-func (s *speaker) routesOf(ctx context.Context, peer netip.Addr, vips []netip.Addr) (announcements, error) {
+func (s *speaker) routesOf(ctx context.Context, vips []netip.Addr) (announcements, error) {
 	routes := announcements{}
 	err := s.server.ListPath(ctx, &api.ListPathRequest{
-		TableType: api.TableType_ADJ_IN, Name: peer.String(), Family: family,
+		TableType: api.TableType_ADJ_IN, Name: s.address, Family: family,
 	}, func(d *api.Destination) {
 		prefix, _ := netip.ParsePrefix(d.GetPrefix())
 		if !prefix.IsSingleIP() || !slices.Contains(vips, prefix.Addr()) || len(d.GetPaths()) == 0 {

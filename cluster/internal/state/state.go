@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -44,6 +45,8 @@ type State struct {
 	Passwords map[string]string `json:"bgp_passwords"`
 	// Whole holds the volumes that were made to the end, as "URI POOL NAME".
 	Whole map[string]bool `json:"whole_volumes"`
+	// BalancersOf is a hash that stands for the image and the package of the load balancers.
+	BalancersOf string `json:"balancers_of"`
 	// IgnitionOf is a hash of what the Ignition files were made from, and empty while they are not whole.
 	IgnitionOf string `json:"ignition_of"`
 	// IgnitionAt is when the installer made the certificates, which last a day.
@@ -56,6 +59,9 @@ type State struct {
 	// And these after it has ended.
 	Bootstrapped bool `json:"bootstrapped"`
 	Installed    bool `json:"installed"`
+
+	// Renamed holds the new URIs of hosts that have volumes of the cluster, until it is stored.
+	Renamed []string `json:"-"`
 
 	Cluster *spec.Cluster `json:"-"`
 	Dir     Dir           `json:"-"`
@@ -84,6 +90,22 @@ func New(dir Dir, c *spec.Cluster) *State {
 		s.Passwords[d.Name] = rand.Text()
 	}
 	return s
+}
+
+// Follow takes c, whose fixed keys are those of the stored cluster, in place of that.
+func (s *State) Follow(c *spec.Cluster) {
+	whole := map[string]bool{}
+	for i, d := range c.Domains {
+		before := s.Cluster.Domains[i].URI
+		for volume := range s.Whole {
+			if rest, there := strings.CutPrefix(volume, before+" "); there {
+				if whole[d.URI+" "+rest] = true; d.URI != before && !slices.Contains(s.Renamed, d.URI) {
+					s.Renamed = append(s.Renamed, d.URI)
+				}
+			}
+		}
+	}
+	s.Cluster, s.Whole = c, whole
 }
 
 // Save replaces the file, if that would change it.

@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
-	"os"
 	"slices"
 
 	"github.com/digitalocean/go-libvirt"
@@ -21,30 +20,6 @@ import (
 type Host struct {
 	URI string
 	api *libvirt.Libvirt
-}
-
-// Connect takes the URIs that virsh does, but reads no SSH configuration.
-func Connect(uri string) (*Host, error) {
-	u, err := url.Parse(uri)
-	if err != nil {
-		return nil, err
-	}
-	// EL9 has a daemon for each driver, and may lack the common socket.
-	const common, modular = "/var/run/libvirt/libvirt-sock", "/var/run/libvirt/virtqemud-sock"
-	if query := u.Query(); u.Host == "" && !query.Has("socket") && !exists(common) && exists(modular) {
-		query.Set("socket", modular)
-		u.RawQuery = query.Encode()
-	}
-	api, err := libvirt.ConnectToURI(u)
-	if err != nil {
-		return nil, fmt.Errorf("cannot reach libvirt at %s: %w; start it, and try `virsh -c %[1]s version` as this user", uri, err)
-	}
-	return &Host{uri, api}, nil
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 // Local reports whether the host is this machine.
@@ -84,8 +59,7 @@ func unlessGone(err error) error {
 	return err
 }
 
-// Survey changes nothing.
-func (h *Host) Survey() (*Survey, error) {
+func (h *Host) survey() (*Survey, error) {
 	s := &Survey{map[string]Thing{}, map[string]Thing{}, map[string]Thing{}}
 	domains, _, err := h.api.ConnectListAllDomains(1, 0)
 	errs := []error{err}
@@ -155,6 +129,13 @@ func (h *Host) Capacity(domainType string) (memory uint64, offered bool, err err
 			slices.ContainsFunc(guest.Arch.Domains, func(d libvirtxml.CapsGuestDomain) bool { return d.Type == domainType })
 	}
 	return kib << 10, offered, h.explain("ask what it can run", err)
+}
+
+// LacksLink is true only where libvirt can tell that the host has no such interface.
+func (h *Host) LacksLink(name string) bool {
+	_, err := h.api.InterfaceLookupByName(name)
+	failure, ok := errors.AsType[libvirt.Error](err)
+	return ok && libvirt.ErrorNumber(failure.Code) == libvirt.ErrNoInterface
 }
 
 func id(mark string) libvirt.UUID { return libvirt.UUID(uuid.MustParse(mark)) }

@@ -90,16 +90,18 @@ func (h *Host) volume(poolName, name string) (libvirt.StorageVol, error) {
 	return h.api.StorageVolLookupByName(pool, name)
 }
 
-// Volume returns where a volume lies and how large its guest sees it, or "" if there is none.
-func (h *Host) Volume(pool, name string) (path string, capacity uint64, err error) {
-	volume, err := h.volume(pool, name)
+// Volume returns where a volume lies, or "" if there is none.
+func (h *Host) Volume(poolName, name string) (path string, err error) {
+	// Somebody may have removed the file, or put it back.
+	pool, err := h.api.StoragePoolLookupByName(poolName)
 	if err == nil {
-		_, capacity, _, err = h.api.StorageVolGetInfo(volume)
+		_ = h.api.StoragePoolRefresh(pool, 0) // it is refused while another client writes a volume
 	}
+	volume, err := h.volume(poolName, name)
 	if err == nil {
 		path, err = h.api.StorageVolGetPath(volume)
 	}
-	return path, capacity, h.explain("find the volume "+name, unlessGone(err))
+	return path, h.explain("find the volume "+name, unlessGone(err))
 }
 
 // RemoveVolume removes it if it exists.

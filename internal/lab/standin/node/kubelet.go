@@ -28,7 +28,8 @@ func (n *node) join() {
 		return api.Call("POST", "/api/v1/nodes", fmt.Sprintf(
 			`{"metadata": {"name": %q, "labels": {"stand-in": %q}}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}`, n.name, n.Role), nil)
 	})
-	if n.Role == "worker" || n.MastersSchedulable {
+	// With one master, the installer places ingress on the control plane.
+	if n.Role == "worker" && n.Masters > 1 || n.Role == "master" && n.MastersSchedulable {
 		n.serveIngress()
 	}
 	if n.Role == "worker" {
