@@ -68,7 +68,10 @@ func unreachable(err error) bool { return errors.Is(err, remote.ErrUnreachable) 
 
 // makeBalancers waits for their files and sessions. There are no backends yet.
 func (r *run) makeBalancers(ctx context.Context) error {
-	nodes := nodesWhere(r.Cluster, isBalancer)
+	running := r.runningBalancers()
+	nodes := nodesWhere(r.Cluster, func(n spec.Node) bool {
+		return isBalancer(n) && (!slices.Contains(running, n) || slices.Contains(r.outdated, n))
+	})
 	file, err := render.LBFile(r.State)
 	if err == nil {
 		err = r.defineAll(ctx, nodes)
@@ -77,19 +80,19 @@ func (r *run) makeBalancers(ctx context.Context) error {
 		_, err = r.startAll(nodes)
 	}
 	if err == nil {
-		if len(r.runningBalancers()) < len(nodes) {
+		if len(running) < len(r.Cluster.Domains) {
 			r.show.Say("started the load balancers; waiting for them to boot")
 		}
 		err = each(nodes, func(n spec.Node) error { return r.setUp(ctx, n, file) })
 	}
 	// After the bootstrap this waits for a later phase, in which the masters run.
 	if err == nil && !r.Bootstrapped {
-		err = r.configureBalancers(ctx)
+		err = r.configureBalancers(ctx, nodes)
 	}
 	if err != nil {
 		return err
 	}
-	return each(nodes, func(n spec.Node) error { return r.awaitSession(ctx, n) })
+	return each(nodesWhere(r.Cluster, isBalancer), func(n spec.Node) error { return r.awaitSession(ctx, n) })
 }
 
 func (r *run) setUp(ctx context.Context, n spec.Node, file []byte) error {
@@ -120,12 +123,12 @@ func (r *run) setUp(ctx context.Context, n spec.Node, file []byte) error {
 }
 
 // configureBalancers takes one at a time. Each refuses a file that would cost it a VIP, as it may until new backends are proven.
-func (r *run) configureBalancers(ctx context.Context) error {
+func (r *run) configureBalancers(ctx context.Context, nodes []spec.Node) error {
 	file, err := render.LBFile(r.State)
 	if err != nil {
 		return err
 	}
-	for _, n := range nodesWhere(r.Cluster, isBalancer) {
+	for _, n := range nodes {
 		lb, err := balancerOf(r.State, n)
 		if err == nil {
 			err = persist(ctx, sessionLimit, always, func() error {

@@ -65,11 +65,13 @@ type site struct {
 	*state.State
 	hosts   map[string]*virt.Host
 	surveys map[string]*virt.Survey
+	// outdated holds the running load balancers that lacked the right file when the plan was made.
+	outdated []spec.Node
 }
 
 // open returns the hosts that answer, also with an error for those that do not.
 func open(s *state.State) (_ *site, err error) {
-	at := &site{s, map[string]*virt.Host{}, map[string]*virt.Survey{}}
+	at := &site{State: s, hosts: map[string]*virt.Host{}, surveys: map[string]*virt.Survey{}}
 	for _, uri := range uris(s.Cluster) {
 		host, survey, failure := virt.Connect(uri)
 		if err = errors.Join(err, failure); failure == nil {

@@ -130,7 +130,7 @@ func (r *run) awaitBootstrap(ctx context.Context) error {
 
 // removeBootstrap takes it out of every load balancer first. It answers workers with an error.
 func (r *run) removeBootstrap(ctx context.Context) error {
-	if err := r.configureBalancers(ctx); err != nil {
+	if err := r.configureBalancers(ctx, nodesWhere(r.Cluster, isBalancer)); err != nil {
 		return err
 	}
 	bootstrap := nodesWhere(r.Cluster, isBootstrap)[0]

@@ -87,7 +87,8 @@ func (at *site) plan(ctx context.Context) (*Plan, error) {
 	for _, d := range c.HostRouted() {
 		need(KindNetwork, at.Resource(d.Name), at.NetworkMark(d.Name), d.URI, at.surveys[d.URI].Networks)
 	}
-	outdated, err := at.outdatedBalancers(ctx)
+	var err error
+	at.outdated, err = at.outdatedBalancers(ctx)
 	for _, n := range c.Inventory() {
 		uri := c.DomainOf(n).URI
 		switch _, exists := at.machine(n); {
@@ -96,7 +97,7 @@ func (at *site) plan(ctx context.Context) (*Plan, error) {
 		case exists:
 			add(Remove, KindMachine, at.Resource(n.Name), uri)
 		}
-		if slices.Contains(outdated, n) {
+		if slices.Contains(at.outdated, n) {
 			add(Configure, KindMachine, at.Resource(n.Name), uri)
 		}
 	}
