@@ -23,7 +23,7 @@ func TestInvalidFileAtStart(t *testing.T) {
 	r := newRig(t)
 	broken := edit(t, standard, "check inter", "chekc inter", "frontend_port: 80", "frontend_port: 80000")
 	a := r.agent(broken)
-	failsToStart(t, a, "config.yaml:12:19: ", `did you mean "check"?`, "config.yaml:16:20: ", "out of range")
+	failsToStart(t, a, "config.yaml:12:19: ", `did you mean "check"?`, "config.yaml:17:20: ", "out of range")
 	if r.rack.LB.PIDs("") != nil || onLoopback(r.rack.LB, apiVIP) {
 		t.Error("a refused start left something behind")
 	}
@@ -46,7 +46,7 @@ func TestLastGoodConfigServesAfterAReboot(t *testing.T) {
 	r.router.AwaitNextHops(apiVIP, lb1)
 	ask(t, r.Client, apiURL)
 	status := a.Ctl("status")
-	if contains(t, status.Stdout, "last good config", `config.yaml:15:5: service "api": unknown key "balanse"`); status.Code != 1 {
+	if contains(t, status.Stdout, "last good config", `config.yaml:16:5: service "api": unknown key "balanse"`); status.Code != 1 {
 		t.Errorf("status exited %d", status.Code)
 	}
 	contains(t, metricsOf(t, a), "routedlb_config_last_good 1")

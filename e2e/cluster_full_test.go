@@ -10,7 +10,7 @@ import (
 	"github.com/routedlb/routedlb/internal/lab"
 )
 
-// None of these is parallel: emulation takes both cores.
+// These run one at a time: emulation takes both cores.
 
 func TestClusterInThreeDomains(t *testing.T) {
 	c := newInstallation(t, 3, 2, 1)
@@ -37,6 +37,7 @@ func TestClusterInThreeDomains(t *testing.T) {
 func TestDestroyAfterAKillInTheLaterPhases(t *testing.T) {
 	for _, phase := range []string{"[5/8]", "[6/8]", "[7/8]", "[8/8]"} {
 		t.Run(phase[1:2], func(t *testing.T) {
+			t.Parallel()
 			c := newInstallation(t, 1, 0, 0)
 			c.host.ResolveBy(gateway)
 			c.kill(c.until(phase, "apply"))

@@ -50,7 +50,7 @@ for top in etc var; do
 	mkdir $private/$top $private/$top-work
 	mount -t overlay overlay -o lowerdir=/$top,upperdir=$private/$top,workdir=$private/$top-work /$top
 done
-for dir in /etc/libvirt /run/libvirt /run/lock /var/lib/libvirt /var/log/libvirt /var/cache/libvirt; do
+for dir in /etc/libvirt /run/libvirt /run/lock /run/systemd /var/lib/libvirt /var/log/libvirt /var/cache/libvirt; do
 	mkdir -p $dir $private/libvirt$dir
 	mount --bind $private/libvirt$dir $dir
 done
