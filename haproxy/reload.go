@@ -196,7 +196,7 @@ func (s *Supervisor) awaitMaster(ctx context.Context, workerPID int) (masterRepo
 // awaitWorker waits for a worker other than oldPID that runs t, until failed
 // has a reason to give up.
 func (s *Supervisor) awaitWorker(ctx context.Context, t *target, from *estate, oldPID int, failed func() error) (*worker, error) {
-	for attempt := 1; ; attempt++ {
+	for attempt, start := 1, time.Now(); ; attempt++ {
 		if session, info, err := s.greet(ctx, t.loadTime()); err == nil {
 			if info.pid != oldPID && info.fingerprint == t.record.Fingerprint {
 				if w, err := newWorker(session, info, t.record, s.host.workerSocket(), from); err == nil {
@@ -210,7 +210,8 @@ func (s *Supervisor) awaitWorker(ctx context.Context, t *target, from *estate, o
 				return nil, err
 			}
 		}
-		if !pause(ctx, 2*time.Millisecond) {
+		// On a slow machine, asking often takes the processor from the HAProxy that is starting.
+		if !pause(ctx, min(2*time.Millisecond+max(time.Since(start)-250*time.Millisecond, 0)/20, 100*time.Millisecond)) {
 			return nil, fmt.Errorf("no new worker answered on %s: %w", s.host.workerSocket(), ctx.Err())
 		}
 	}

@@ -83,7 +83,7 @@ func (b Balancer) Install(ctx context.Context, path string, proxy spec.Proxy) er
 	return b.change(ctx, target, content, fmt.Sprintf("%spackage=%s\n%s\nrm $package; sync; touch %s", environment, target, installers[filepath.Ext(path)], installedMark))
 }
 
-// Start gives file to an agent that does not run, and has that run from now on.
+// Start gives file to an agent that does not run, and has that run from now on. On a busy host that can take more than one try.
 func (b Balancer) Start(ctx context.Context, file []byte) error {
 	return b.change(ctx, incoming, file, fmt.Sprintf(`if ! systemctl -q is-active routedlb; then
 			install -m 640 -g routedlb %s /etc/routedlb/config.yaml
@@ -91,7 +91,7 @@ func (b Balancer) Start(ctx context.Context, file []byte) error {
 			if firewall-cmd -q --state 2>/dev/null; then lbctl firewall --open --node %[2]s; fi
 			systemctl -q enable routedlb
 			sync
-			systemctl restart routedlb || { journalctl -n 10 -o cat -u routedlb; exit 1; }
+			systemctl restart routedlb || systemctl start routedlb || systemctl start routedlb || { journalctl -n 10 -o cat -u routedlb; exit 1; }
 		fi
 		rm %[1]s`, incoming, b.Name))
 }
