@@ -57,11 +57,14 @@ func Console(dir, node string, in io.Reader, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	host, _, err := virt.Connect(s.Cluster.DomainOf(n).URI)
+	host, survey, err := virt.Connect(s.Cluster.DomainOf(n).URI)
 	if err != nil {
 		return err
 	}
 	defer host.Close()
+	if !survey.Domains[s.Resource(n.Name)].Active {
+		return fmt.Errorf("%s does not run; run `lbcluster apply`", n.Name)
+	}
 	return host.Console(s.MachineMark(n.Name), in, out)
 }
 

@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"github.com/routedlb/routedlb/cluster/internal/csr"
-	"github.com/routedlb/routedlb/cluster/internal/render"
-	"github.com/routedlb/routedlb/cluster/internal/router"
 	"github.com/routedlb/routedlb/cluster/internal/state"
 	"github.com/routedlb/routedlb/cluster/spec"
 )
@@ -143,32 +141,6 @@ func (r *run) record(change func()) error {
 	defer r.saving.Unlock()
 	change()
 	return r.Save()
-}
-
-func (r *run) makeNetworks(ctx context.Context, program string) error {
-	own := r.Cluster.HostRouted()
-	if len(own) == 0 {
-		return nil
-	}
-	// The router first, so that there is no moment at which 22623 is open.
-	if err := r.record(func() { r.Routed = true }); err != nil {
-		return err
-	}
-	if err := router.Ensure(ctx, r.State, program); err != nil {
-		return err
-	}
-	for _, d := range own {
-		if err := r.hosts[d.URI].EnsureNetwork(render.Network(r.State, &d)); err != nil {
-			return err
-		}
-	}
-	if r.Booted || router.TellsResolver() {
-		return nil
-	}
-	if err := checkResolver(ctx, r.Cluster); err != nil {
-		r.show.Say("before the nodes boot: " + err.Error())
-	}
-	return nil
 }
 
 // each works on all nodes at once, and names those that fail.

@@ -36,7 +36,7 @@ func balancerOf(s *state.State, n spec.Node) (balancer.Balancer, error) {
 func (at *site) runningBalancers() []spec.Node {
 	return nodesWhere(at.Cluster, func(n spec.Node) bool {
 		machine, exists := at.machine(n)
-		return isBalancer(n) && exists && machine.Active
+		return isBalancer(n) && exists && machine.Active && !machine.Paused
 	})
 }
 

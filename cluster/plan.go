@@ -18,6 +18,7 @@ type Action string
 const (
 	Create    Action = "create"
 	Start     Action = "start"
+	Connect   Action = "connect"
 	Configure Action = "configure"
 	Remove    Action = "remove"
 	Run       Action = "run"
@@ -71,7 +72,7 @@ func (at *site) plan(ctx context.Context) (*Plan, error) {
 	need := func(kind Kind, name, mark, uri string, among map[string]virt.Thing) {
 		if found := among[name]; found.UUID != mark {
 			add(Create, kind, name, uri)
-		} else if !found.Active {
+		} else if !found.Active || found.Paused {
 			add(Start, kind, name, uri)
 		}
 	}
@@ -96,6 +97,9 @@ func (at *site) plan(ctx context.Context) (*Plan, error) {
 			need(KindMachine, at.Resource(n.Name), at.MachineMark(n.Name), uri, at.surveys[uri].Domains)
 		case exists:
 			add(Remove, KindMachine, at.Resource(n.Name), uri)
+		}
+		if at.unplugged(n) {
+			add(Connect, KindMachine, at.Resource(n.Name), uri)
 		}
 		if slices.Contains(at.outdated, n) {
 			add(Configure, KindMachine, at.Resource(n.Name), uri)

@@ -31,6 +31,7 @@ type Power string
 // Unknown is for a libvirt that does not answer.
 const (
 	Running Power = "running"
+	Paused  Power = "paused"
 	Off     Power = "off"
 	Absent  Power = "absent"
 	Unknown Power = "unknown"
@@ -95,6 +96,7 @@ func Look(ctx context.Context, dir string) (*Status, error) {
 	}
 	if s.Routed {
 		st.lookAtRoutes(s)
+		st.lookAtNetworks(at)
 	}
 	st.lookAtNodes(ctx, at)
 	st.Healthy = len(st.Problems) == 0
@@ -118,6 +120,17 @@ func (st *Status) lookAtRoutes(s *state.State) {
 		if routes[vip] == nil && s.Installed {
 			st.complain("no load balancer announces %s; `lbcluster ssh NODE sudo lbctl explain %[1]s` says why", vip)
 		}
+	}
+}
+
+func (st *Status) lookAtNetworks(at *site) {
+	for _, d := range at.Cluster.HostRouted() {
+		if survey := at.surveys[d.URI]; survey != nil && !survey.Networks[at.Resource(d.Name)].Active {
+			st.complain("the network of %s does not run; run `lbcluster apply`", d.Name)
+		}
+	}
+	for _, n := range nodesWhere(at.Cluster, at.unplugged) {
+		st.complain("%s is not connected to its bridge; run `lbcluster apply`", n.Name)
 	}
 }
 
@@ -152,7 +165,10 @@ func (st *Status) lookAtNodes(ctx context.Context, at *site) {
 				row.Detail = "has not joined"
 			}
 		}
-		switch {
+		switch machine, _ := at.machine(row.Node); {
+		case machine.DiskError:
+			row.Ready = false
+			st.complain("%s is paused by a disk error; make room in its pool, and run `lbcluster apply`", row.Name)
 		case !at.Installed || row.Power == Unknown:
 		case row.Power != Running:
 			row.Ready = false
@@ -171,6 +187,8 @@ func (at *site) powerOf(n spec.Node) Power {
 		return Absent
 	case !machine.Active:
 		return Off
+	case machine.Paused:
+		return Paused
 	}
 	return Running
 }

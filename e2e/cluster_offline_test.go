@@ -40,7 +40,7 @@ func TestClusterCommandsThatNeedNothing(t *testing.T) {
 	if result := lbctl(t, "validate", "--strict", l.Dir+"/out/routedlb.yaml"); result.Code != 0 {
 		t.Errorf("got %+v", result)
 	}
-	contains(t, run(1, "status"), "there is no cluster")
+	contains(t, run(1, "status", "-o", "json"), "there is no cluster", `"healthy": false`)
 	for _, usage := range [][]string{{}, {"render"}, {"ssh"}, {"apply", "now"}, {"plan", "-o", "xml"}} {
 		run(2, usage...)
 	}
@@ -55,6 +55,7 @@ func TestClusterCommandsThatNeedNothing(t *testing.T) {
 	for _, command := range []string{"apply", "plan", "status", "destroy"} {
 		contains(t, run(1, command), "format version 2")
 	}
+	contains(t, lbclusterIn(t, l.Dir+"/out", "destroy", "-f", "../cluster.yaml").Stderr, "format version 2")
 	contains(t, run(0, "render", "--out", "out"), "without the keys and passwords", "format version 2")
 }
 

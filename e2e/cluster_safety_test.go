@@ -93,6 +93,19 @@ func TestDestroyAfterAKillOrFailureInTheEarlyPhases(t *testing.T) {
 	contains(t, k.fails("apply"), `holds "notes" and no state.json`)
 }
 
+func TestPausedAndUnpluggedMachinesAreNamedAndMended(t *testing.T) {
+	t.Parallel()
+	k := newKVM(t)
+	k.host.WriteFile("cluster.yaml", blank(t, k.clusterFile(1, 1, 0, 0)))
+	k.kill(k.until("waiting for them to boot", "apply"))
+	k.host.Shell("virsh suspend ocp-loadbalancer-00; virsh net-destroy ocp-rack1")
+	contains(t, k.fails("status"), "paused", "the network of rack1 does not run", "loadbalancer-00 is not connected")
+	contains(t, k.ok("plan"), "start    machine  ocp-loadbalancer-00", "connect  machine  ocp-loadbalancer-00")
+	contains(t, k.fails("console", "master-00"), "master-00 does not run")
+	k.kill(k.until("waiting for them to boot", "apply"))
+	contains(t, k.host.Shell("virsh domstate ocp-loadbalancer-00; ls /sys/class/net/lbc01-0/brif"), "running", "vnet")
+}
+
 func TestClusterDoctor(t *testing.T) {
 	t.Parallel()
 	k := newKVM(t)

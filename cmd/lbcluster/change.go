@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 
@@ -70,7 +71,8 @@ Downloaded images stay in the cache.`,
 			}, progress)
 			switch {
 			case errors.Is(err, cluster.ErrNone):
-				progress.Say("nothing to destroy: there is no cluster in " + dir)
+				whole, _ := filepath.Abs(dir)
+				progress.Say("nothing to destroy: there is no cluster in " + whole + "; if it has another folder, name that with --dir")
 			case err != nil:
 				return err
 			default:

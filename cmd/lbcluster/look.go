@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -84,12 +85,14 @@ func statusCommand(g *globals) *cobra.Command {
 		Example: "  sudo lbcluster status -o json",
 		Args:    cobra.NoArgs,
 		RunE: cli.Run(func(cmd *cobra.Command, _ []string) error {
+			var status *cluster.Status
 			dir, err := g.stateDir()
-			if err != nil {
-				return err
+			if err == nil {
+				status, err = cluster.Look(cmd.Context(), dir)
 			}
-			status, err := cluster.Look(cmd.Context(), dir)
 			switch {
+			case err != nil && g.json():
+				return errors.Join(err, cli.PrintJSON(cluster.Status{Problems: []string{err.Error()}, Nodes: []cluster.NodeStatus{}}))
 			case err != nil:
 				return err
 			case g.json():

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -51,7 +52,17 @@ func (g *globals) dirOf(c *spec.Cluster) string {
 	if g.dir != "" {
 		return g.dir
 	}
-	return c.Name + ".cluster"
+	// One that exists beside the file is found from any folder.
+	here := c.Name + ".cluster"
+	if beside := filepath.Join(filepath.Dir(g.file), here); !exists(here) && exists(beside) {
+		return beside
+	}
+	return here
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 // stateDir is for commands that work from the state alone, whatever has become of the file.

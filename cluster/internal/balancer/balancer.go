@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -114,7 +115,10 @@ func (b Balancer) Status(ctx context.Context) (*api.Status, error) {
 	if json.Unmarshal(out, &status) == nil && status.Version != "" {
 		return &status, nil
 	}
-	return nil, fmt.Errorf("no status: %w", err)
+	if errors.Is(err, remote.ErrUnreachable) {
+		return nil, err
+	}
+	return nil, fmt.Errorf("the agent does not answer; `lbcluster ssh %s -- sudo journalctl -u routedlb` says why", b.Name)
 }
 
 // Down reports whether there is no session with n.

@@ -4,6 +4,7 @@ package installer
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -45,7 +46,7 @@ func (i Installer) Version(ctx context.Context) (string, error) {
 	if words := strings.Fields(string(out)); err == nil && len(words) >= 2 {
 		return words[1], nil
 	}
-	return "", fmt.Errorf("`%s version` does not work (%w); set openshift_installer to the program's path", i.Path, errors.Join(err, errors.ErrUnsupported))
+	return "", fmt.Errorf("`%s version` does not work (%w); set openshift_installer to the program's path", i.Path, cmp.Or(err, errors.New("it prints no version")))
 }
 
 // Image returns the nodes' image that fits this installer.

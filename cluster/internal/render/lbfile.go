@@ -17,19 +17,27 @@ import (
 	"github.com/routedlb/routedlb/cluster/spec"
 )
 
-// Timers says how patient load balancers and their router are with each other.
+// Timers says how patient load balancers are with their router and their backends.
 type Timers struct {
 	BFD                  config.BFD
 	Hold, Stall, Restart time.Duration
-	CheckTimeout         time.Duration
+	Backend              config.Timeouts
+	// Checks holds the server options that pace them.
+	Checks string
 }
 
-// TimersFor gives emulated machines longer, as they stand still for seconds at a time.
+// TimersFor gives emulated machines longer: they stand still for seconds at a time, and frequent TLS checks would use them up.
 func TimersFor(c *spec.Cluster) Timers {
 	if c.DomainType == spec.Emulated {
-		return Timers{config.BFD{Enabled: true, Interval: time.Second, Multiplier: 5}, time.Minute, 30 * time.Second, 30 * time.Second, 10 * time.Second}
+		return Timers{
+			BFD: config.BFD{Enabled: true, Interval: time.Second, Multiplier: 5}, Hold: time.Minute, Stall: 30 * time.Second, Restart: 30 * time.Second,
+			Backend: config.Timeouts{Connect: 7 * time.Second, Check: 7 * time.Second}, Checks: "inter 7s fall 2 rise 1",
+		}
 	}
-	return Timers{config.BFD{Enabled: true, Interval: 300 * time.Millisecond, Multiplier: 3}, 9 * time.Second, time.Second, 5 * time.Second, 3 * time.Second}
+	return Timers{
+		BFD: config.BFD{Enabled: true, Interval: 300 * time.Millisecond, Multiplier: 3}, Hold: 9 * time.Second, Stall: time.Second, Restart: 5 * time.Second,
+		Backend: config.Timeouts{Connect: 2 * time.Second, Check: 3 * time.Second}, Checks: "inter 2s fall 2 rise 2",
+	}
 }
 
 // LBFile is the one file of all load balancers. The bootstrap node is in it until the state says that it is done.
@@ -77,10 +85,10 @@ func openShiftServices(s *state.State) (services []config.Service, err error) {
 	add := func(name string, port uint16, vips []netip.Addr, hosts []config.Host, path, options, balance string) {
 		service := config.Service{
 			Name: name, VIPs: vips, MinBackends: 1, FrontendPort: port, BackendPort: port, Hosts: hosts, VIPsOnly: true,
-			Timeouts: config.Timeouts{Check: TimersFor(c).CheckTimeout},
+			Timeouts: TimersFor(c).Backend,
 		}
 		err = errors.Join(err, service.Healthcheck.UnmarshalText(fmt.Appendf(nil, "httpchk GET %s HTTP/1.0", path)),
-			service.BackendOpts.UnmarshalText([]byte("check "+options+" inter 2s fall 2 rise 2")), service.Balance.UnmarshalText([]byte(balance)))
+			service.BackendOpts.UnmarshalText([]byte("check "+options+" "+TimersFor(c).Checks)), service.Balance.UnmarshalText([]byte(balance)))
 		services = append(services, service)
 	}
 	add("api", 6443, slices.Compact([]netip.Addr{c.APIVIP, c.APIIntVIP}), control, "/readyz", "check-ssl verify none", "roundrobin")

@@ -2,9 +2,11 @@ package router
 
 import (
 	"context"
-	"net"
+	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
+	"syscall"
 	"time"
 
 	api "github.com/osrg/gobgp/v3/api"
@@ -35,11 +37,10 @@ var family = &api.Family{Afi: api.Family_AFI_IP, Safi: api.Family_SAFI_UNICAST}
 func startSpeaker(ctx context.Context, r *router, b *balancer) (*speaker, error) {
 	gateway := b.domain.Gateway()
 	// Tried first, since a GoBGP server that failed to start cannot be ended.
-	trial, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(netip.AddrPortFrom(gateway, bgpPort)))
+	err := tryBind(gateway)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s port %d: %w", gateway, bgpPort, err)
 	}
-	trial.Close()
 	global := &api.Global{Asn: spec.HostRouterAS, RouterId: gateway.String(), ListenPort: bgpPort, ListenAddresses: []string{gateway.String()}}
 	quiet := bgplog.NewDefaultLogger()
 	quiet.SetLevel(bgplog.ErrorLevel)
@@ -76,6 +77,17 @@ func startSpeaker(ctx context.Context, r *router, b *balancer) (*speaker, error)
 		return nil, err
 	}
 	return s, nil
+}
+
+// tryBind does not listen: a child that is being started could hold such a socket open, and so keep GoBGP off the port.
+func tryBind(address netip.Addr) error {
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer syscall.Close(fd)
+	return errors.Join(syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1),
+		syscall.Bind(fd, &syscall.SockaddrInet4{Addr: address.As4(), Port: bgpPort}))
 }
 
 // renew ends the session, forgets its routes, and takes the next connection at once.

@@ -35,8 +35,11 @@ func (h *Host) Close() { _ = h.api.Disconnect() } // nothing is lost if that fai
 type Thing struct {
 	Name, UUID string
 	Active     bool
-	// MACs are a domain's. Bridge and Subnets are a network's.
-	MACs    []string
+	// These are a domain's. Tap is the host's end of its first interface, while it is active.
+	Paused, DiskError bool
+	MACs              []string
+	Tap               string
+	// And these a network's.
 	Bridge  string
 	Subnets []netip.Prefix
 }
@@ -64,18 +67,8 @@ func (h *Host) survey() (*Survey, error) {
 	domains, _, err := h.api.ConnectListAllDomains(1, 0)
 	errs := []error{err}
 	for _, d := range domains {
-		var definition libvirtxml.Domain
-		text, err := h.api.DomainGetXMLDesc(d, libvirt.DomainXMLInactive)
+		s.Domains[d.Name], err = h.describeDomain(d)
 		errs = append(errs, unlessGone(err))
-		t := Thing{Name: d.Name, UUID: uuid.UUID(d.UUID).String(), Active: d.ID > 0}
-		if definition.Unmarshal(text) == nil && definition.Devices != nil {
-			for _, link := range definition.Devices.Interfaces {
-				if link.MAC != nil {
-					t.MACs = append(t.MACs, link.MAC.Address)
-				}
-			}
-		}
-		s.Domains[d.Name] = t
 	}
 	networks, _, err := h.api.ConnectListAllNetworks(1, 0)
 	errs = append(errs, err)
@@ -90,6 +83,34 @@ func (h *Host) survey() (*Survey, error) {
 		s.Pools[p.Name], errs = Thing{Name: p.Name, UUID: uuid.UUID(p.UUID).String(), Active: active == 1}, append(errs, unlessGone(err))
 	}
 	return s, h.explain("list what there is", errors.Join(errs...))
+}
+
+func (h *Host) describeDomain(d libvirt.Domain) (Thing, error) {
+	var definition libvirtxml.Domain
+	text, err := h.api.DomainGetXMLDesc(d, 0)
+	t := Thing{Name: d.Name, UUID: uuid.UUID(d.UUID).String(), Active: d.ID > 0}
+	if t.Active {
+		t.Paused, t.DiskError = h.paused(d)
+	}
+	if definition.Unmarshal(text) != nil || definition.Devices == nil {
+		return t, err
+	}
+	for _, link := range definition.Devices.Interfaces {
+		if link.MAC != nil {
+			t.MACs = append(t.MACs, link.MAC.Address)
+		}
+		if link.Target != nil && t.Active && t.Tap == "" {
+			t.Tap = link.Target.Dev
+		}
+	}
+	return t, err
+}
+
+// paused does not count the pause in which every machine starts.
+func (h *Host) paused(d libvirt.Domain) (paused, byDiskError bool) {
+	state, reason, _ := h.api.DomainGetState(d, 0) // one that is gone is not paused
+	paused = libvirt.DomainState(state) == libvirt.DomainPaused && libvirt.DomainPausedReason(reason) != libvirt.DomainPausedStartingUp
+	return paused, paused && libvirt.DomainPausedReason(reason) == libvirt.DomainPausedIoerror
 }
 
 func (h *Host) describeNetwork(n libvirt.Network) (Thing, error) {
@@ -185,6 +206,9 @@ func (h *Host) Start(mark string) error {
 	domain, err := h.api.DomainLookupByUUID(id(mark))
 	if err == nil {
 		err = h.api.DomainSetAutostart(domain, 1)
+	}
+	if paused, _ := h.paused(domain); err == nil && paused {
+		err = h.api.DomainResume(domain)
 	}
 	if err == nil && domain.ID <= 0 {
 		// A run that was killed may have left libvirt starting it.
