@@ -34,9 +34,9 @@ func (s *Supervisor) newTarget(c *Config) (*target, error) {
 	return &target{config: c, text: text, record: newRecord(c, s.host, fingerprint)}, nil
 }
 
-// loadTime bounds how long HAProxy may take to read the file.
+// loadTime bounds how long HAProxy may take to read the file. On a machine that may stall for long, that takes longer too.
 func (t *target) loadTime() time.Duration {
-	return 10*time.Second + time.Duration(t.config.serverCount())*2*time.Millisecond
+	return max(10*time.Second, 2*t.stallTimeout()) + time.Duration(t.config.serverCount())*2*time.Millisecond
 }
 
 // vet finds what would make t fail, without touching what runs.
