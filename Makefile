@@ -53,7 +53,7 @@ test: unit e2e
 
 # Also the three-domain cluster, and the other runs that are too long for CI.
 test-full: unit
-	$(MAKE) e2e E2E_FLAGS='-tags full -timeout 60m'
+	$(MAKE) e2e E2E_FLAGS='-tags full -timeout 120m'
 
 unit:
 	@scripts/tools unit
@@ -106,7 +106,7 @@ bench-cluster: cluster-lab
 	@$(AS_ROOT) bin/lab/bench -only $(or $(ONLY),plan$(comma)apply)
 
 tools:
-	@scripts/tools unit lab e2e kubernetes cluster
+	@scripts/tools unit lab e2e kubernetes cluster upkeep
 
 clean:
 	rm -rf bin dist

@@ -58,14 +58,18 @@ func (l *Lab) NewOpenShift(bin string) *OpenShift {
 		API: netip.AddrPortFrom(Internet, 6443), AdminToken: rand.Text(), BootstrapToken: rand.Text(),
 		Certificate: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), Key: pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: private}),
 	}
-	settings, _ := json.Marshal(o.Settings)
-	o.WriteFile("settings.json", string(settings))
+	o.saveSettings()
 	if samples := os.Getenv("ROUTEDLB_SAMPLES"); samples != "" {
 		schema, err := os.ReadFile(samples + "/crds/install.openshift.io_installconfigs.yaml")
 		l.must(err)
 		o.WriteFile("schema.yaml", string(schema))
 	}
 	return o
+}
+
+func (o *OpenShift) saveSettings() {
+	settings, _ := json.Marshal(o.Settings)
+	o.WriteFile("settings.json", string(settings))
 }
 
 // WriteFile writes a file in Dir.
@@ -94,42 +98,22 @@ func (o *OpenShift) Kubectl(stdin string, args ...string) (string, error) {
 	return o.lab.Router.Try(stdin, append([]string{"kubectl", "--cache-dir", o.Dir + "/cache", "--kubeconfig", o.Dir + "/admin.kubeconfig"}, args...)...)
 }
 
-// StartKubernetes returns once nodes can ask for certificates.
-func (o *OpenShift) StartKubernetes() {
-	l := o.lab
-	l.T.Helper()
-	const namespace = "openshift-machine-config-operator"
-	certificate, key, admin := o.WriteFile("ca.crt", string(o.Certificate)), o.WriteFile("ca.key", string(o.Key)), o.Kubeconfig("admin", o.AdminToken)
-	tokens := o.WriteFile("tokens", fmt.Sprintf("%s,admin,1,system:masters\n%s,system:serviceaccount:%s:node-bootstrapper,2,\"system:serviceaccounts,system:serviceaccounts:%[3]s\"\n",
-		o.AdminToken, o.BootstrapToken, namespace))
-	l.Router.Start(nil, "etcd", "--data-dir", o.Dir+"/etcd", "--log-level", "error", "--listen-client-urls", "http://127.0.0.1:2379", "--advertise-client-urls", "http://127.0.0.1:2379")
-	l.Router.Start(nil, "kube-apiserver", "--etcd-servers", "http://127.0.0.1:2379", "--bind-address", Internet.String(), "--advertise-address", Internet.String(),
-		"--tls-cert-file", certificate, "--tls-private-key-file", key, "--client-ca-file", certificate, "--token-auth-file", tokens, "--authorization-mode", "Node,RBAC",
-		"--service-account-key-file", key, "--service-account-signing-key-file", key, "--service-account-issuer", "https://kubernetes.default.svc",
-		"--service-cluster-ip-range", "172.30.0.0/16", "--v=0")
-	l.AwaitUpTo(3*time.Minute, "the API server", func() error {
-		if status, _, err := l.Router.Get(fmt.Sprintf("https://%s/readyz", o.API)); status != http.StatusOK {
-			return fmt.Errorf("status %d: %w", status, err)
-		}
-		return nil
-	})
-	_, err := o.Kubectl("", "create", "clusterrolebinding", "bootstrapper", "--clusterrole=system:node-bootstrapper", "--serviceaccount="+namespace+":node-bootstrapper")
-	l.must(err)
-	l.Router.Start(nil, "kube-controller-manager", "--kubeconfig", admin, "--controllers=csrsigning", "--leader-elect=false", "--secure-port=0",
-		"--cluster-signing-cert-file", certificate, "--cluster-signing-key-file", key)
-}
-
 const nodeImageScript = `cd "$0"
 mkdir extra; cp "$1/node" extra; (cd extra; echo node | cpio --quiet -o -H newc) > node.cpio
 printf 'DEFAULT a\nLABEL a\nKERNEL kernel\nAPPEND initrd=initrd,node.cpi console=ttyS0 quiet mitigations=off\n' > syslinux.cfg
-mkfs.vfat -C disk 65536; mcopy -i disk "$2/kernel" "$2/initrd" syslinux.cfg ::; mcopy -i disk node.cpio ::node.cpi; syslinux -i disk
-qemu-img convert -O qcow2 disk node.qcow2`
+mkfs.vfat -C boot 65536; mcopy -i boot "$2/kernel" "$2/initrd" syslinux.cfg ::; mcopy -i boot node.cpio ::node.cpi; syslinux -i boot
+mkdir -p root/usr/local/bin; for program in $3; do cp "$(command -v $program)" root/usr/local/bin; done
+truncate -s 1100M disk; printf '2048,64M,c,*\n,,83\n' | sfdisk -q disk
+dd conv=notrunc of=disk if="$(find /usr/lib/syslinux /usr/share/syslinux -name mbr.bin 2>/dev/null | head -n 1)"
+dd conv=notrunc of=disk if=boot bs=1M seek=1
+mkfs.ext4 -q -F -N 2048 -d root -E offset=$((65 << 20)) disk 1024M
+qemu-img convert -O qcow2 disk node.qcow2; rm -r disk boot root`
 
 // ServeNodeImage builds the image that stands in for RHCOS, and has the installer's stream data name it.
 func (o *OpenShift) ServeNodeImage() {
 	l := o.lab
 	l.T.Helper()
-	l.Router.Run("sh", "-ec", nodeImageScript, o.Dir, o.bin, Tools("guests"))
+	l.Router.Run("sh", "-ec", nodeImageScript, o.Dir, o.bin, Tools("guests"), map[bool]string{true: "etcd etcdctl"}[o.Members != nil])
 	image, err := os.ReadFile(o.Dir + "/node.qcow2")
 	file, failure := os.Create(o.Dir + "/node.qcow2.gz")
 	l.must(errors.Join(err, failure))

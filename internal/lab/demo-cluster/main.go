@@ -33,6 +33,12 @@ func show(p *lab.Program, bin string, domains int, shell bool) {
 	l := lab.New(p)
 	host, openShift := l.NewKVMHost(), l.NewOpenShift(bin)
 	openShift.Equip(host)
+	if shell && domains == 1 {
+		openShift.PlayOperators(netip.MustParseAddr("192.168.11.20"))
+	} else if shell {
+		// Three load balancers beside an emulated etcd are too much for two cores.
+		openShift.PlayOperators()
+	}
 	openShift.ServeNodeImage()
 	openShift.StartKubernetes()
 	host.ResolveBy(netip.MustParseAddr("192.168.11.1"))

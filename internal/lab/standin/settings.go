@@ -1,6 +1,6 @@
 // Package standin holds what stands in for the parts of OpenShift that tests cannot have: below
 // it are openshift-install and a node's software, and beside it the script that builds the guests.
-// The API server, etcd and the signer behind them are real, and run outside the guests.
+// The API server, etcd and the signer behind them are real. All but etcd always run outside the guests.
 package standin
 
 import (
@@ -11,10 +11,20 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/netip"
 	"time"
 )
+
+// Version is the release that the stand-ins claim to be.
+const Version = "4.19.0"
+
+// EtcdTimers suit guests that stand still for seconds at a time.
+var EtcdTimers = []string{"--heartbeat-interval", "500", "--election-timeout", "10000"}
+
+// RestartPort is beside the API server, and restarts that and its controllers for whoever connects.
+const RestartPort = 8081
 
 // NodeFile is where Ignition writes a node's Settings.
 const NodeFile = "/etc/stand-in.json"
@@ -26,6 +36,10 @@ type Settings struct {
 	// Certificate signs itself, and is for every name of the cluster.
 	Certificate, Key           []byte
 	AdminToken, BootstrapToken string
+	// Operators means that the lab has what plays those, and that kubelets tend their Node and pods.
+	Operators bool
+	// Members holds the masters' addresses where they are to run etcd. Else only the one beside API does.
+	Members []netip.Addr
 
 	// The installer adds these.
 	Role, DNSName, SSHKey string
@@ -59,7 +73,8 @@ func (c Client) Call(method, path, body string, answer any) error {
 	if err != nil {
 		return err
 	}
-	if request.Header.Set("Content-Type", "application/json"); c.Token != "" {
+	request.Header.Set("Content-Type", map[bool]string{false: "application/json", true: "application/merge-patch+json"}[method == http.MethodPatch])
+	if c.Token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.Token)
 	}
 	roots := x509.NewCertPool()
@@ -75,6 +90,8 @@ func (c Client) Call(method, path, body string, answer any) error {
 	switch {
 	case err != nil, response.StatusCode == http.StatusConflict:
 		return err // what exists was made by a try whose answer was lost
+	case response.StatusCode == http.StatusNotFound:
+		return fmt.Errorf("%s: %w", path, fs.ErrNotExist)
 	case response.StatusCode >= 300:
 		return fmt.Errorf("%s %s: %s: %.200s", method, path, response.Status, text)
 	case answer != nil:

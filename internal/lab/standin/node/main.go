@@ -1,5 +1,5 @@
 // Node stands in for all that runs on an OpenShift node: the machine-config server, the kubelet's
-// way of joining, the ingress router and sshd. It runs in a guest, after the real Ignition.
+// way of joining, the etcd operator, the ingress router and sshd. It runs in a guest, after the real Ignition.
 package main
 
 import (
@@ -10,8 +10,11 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/routedlb/routedlb/internal/lab/standin"
@@ -22,7 +25,11 @@ const root = "/sysroot"
 
 type node struct {
 	standin.Settings
-	name string
+	name    string
+	address netip.Addr
+	// ending is set by the power button, and etcdRuns is held while that does.
+	ending   atomic.Bool
+	etcdRuns sync.Mutex
 }
 
 func must[T any](value T, err error) T {
@@ -42,6 +49,9 @@ func insist(what string, try func() error) {
 func main() {
 	n := &node{name: strings.TrimSpace(string(must(os.ReadFile(root + "/etc/hostname"))))}
 	must(n, json.Unmarshal(must(os.ReadFile(root+standin.NodeFile)), &n.Settings))
+	n.address = netip.MustParsePrefix(must(must(net.InterfaceByName("eth0")).Addrs())[0].String()).Addr()
+	n.installScripts()
+	n.obeyPowerButton()
 	go n.serveSSH()
 	if n.Role != "worker" {
 		go n.passAPI()
@@ -53,6 +63,14 @@ func main() {
 		n.join()
 	}
 	select {}
+}
+
+func listens(address netip.AddrPort) bool {
+	conn, err := net.DialTimeout("tcp", address.String(), 2*time.Second)
+	if err == nil {
+		conn.Close()
+	}
+	return err == nil
 }
 
 func (n *node) serve(address string, secure bool, handler http.HandlerFunc) {
@@ -88,6 +106,9 @@ func (n *node) passAPI() {
 		client := must(listener.Accept())
 		go func() {
 			defer client.Close()
+			if exists(hasJoined) && !exists(apiManifest) {
+				return
+			}
 			server, err := net.Dial("tcp", n.API.String())
 			if err != nil {
 				return
@@ -112,6 +133,11 @@ func (n *node) handOver() {
 		var nodes struct{ Items []json.RawMessage }
 		if err := api.Call("GET", "/api/v1/nodes?labelSelector=stand-in%3Dmaster", "", &nodes); err != nil || len(nodes.Items) < n.Masters {
 			return fmt.Errorf("%d have joined (%w)", len(nodes.Items), err)
+		}
+		if n.Members != nil {
+			if err := n.leaveEtcd(); err != nil {
+				return err
+			}
 		}
 		return api.Call("POST", "/api/v1/namespaces/kube-system/configmaps", `{"metadata": {"name": "bootstrap"}, "data": {"status": "complete"}}`, nil)
 	})

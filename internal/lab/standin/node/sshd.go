@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -13,7 +14,7 @@ import (
 // serveSSH runs commands for core, with the host key that Ignition wrote and the install-config's login key.
 func (n *node) serveSSH() {
 	settings := &ssh.ServerConfig{PublicKeyCallback: func(who ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
-		if who.User() != "core" || strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key))) != n.SSHKey {
+		if who.User() != "core" || !strings.Contains(n.SSHKey, strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key)))) {
 			return nil, errors.New("not the install-config's key")
 		}
 		return &ssh.Permissions{}, nil
@@ -47,6 +48,11 @@ func runSession(offer ssh.NewChannel) {
 		if _ = request.Reply(wanted, nil); wanted {
 			cmd := exec.Command("/bin/sh", "-c", asked.Command)
 			cmd.Stdout, cmd.Stderr = channel, channel.Stderr()
+			input := must(cmd.StdinPipe())
+			go func() {
+				_, _ = io.Copy(input, channel)
+				input.Close()
+			}()
 			_ = cmd.Run()
 			_, _ = channel.SendRequest("exit-status", false, ssh.Marshal(struct{ Code uint32 }{uint32(cmd.ProcessState.ExitCode())}))
 			return
