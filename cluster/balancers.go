@@ -25,18 +25,13 @@ const (
 )
 
 func balancerOf(s *state.State, n spec.Node) (balancer.Balancer, error) {
-	login, err := s.LoginKey()
-	hostKey, failure := s.HostKey(n.Name)
-	if err = errors.Join(err, failure); err != nil {
-		return balancer.Balancer{}, err
-	}
-	return balancer.Balancer{Name: n.Name, Machine: remote.Machine{Address: n.IP, User: render.LBUser, Login: login.Signer, HostKey: hostKey.Signer.PublicKey()}}, nil
+	machine, err := remoteOf(s, n)
+	return balancer.Balancer{Name: n.Name, Machine: machine}, err
 }
 
 func (at *site) runningBalancers() []spec.Node {
 	return nodesWhere(at.Cluster, func(n spec.Node) bool {
-		machine, exists := at.machine(n)
-		return isBalancer(n) && exists && machine.Active && !machine.Paused
+		return isBalancer(n) && at.runs(n) && !at.held(n)
 	})
 }
 
@@ -70,7 +65,7 @@ func unreachable(err error) bool { return errors.Is(err, remote.ErrUnreachable) 
 func (r *run) makeBalancers(ctx context.Context) error {
 	running := r.runningBalancers()
 	nodes := nodesWhere(r.Cluster, func(n spec.Node) bool {
-		return isBalancer(n) && (!slices.Contains(running, n) || slices.Contains(r.outdated, n))
+		return isBalancer(n) && !r.held(n) && (!slices.Contains(running, n) || slices.Contains(r.outdated, n))
 	})
 	file, err := render.LBFile(r.State)
 	if err == nil {
@@ -92,7 +87,7 @@ func (r *run) makeBalancers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return each(nodesWhere(r.Cluster, isBalancer), func(n spec.Node) error { return r.awaitSession(ctx, n) })
+	return each(append(running, where(nodes, func(n spec.Node) bool { return !slices.Contains(running, n) })...), func(n spec.Node) error { return r.awaitSession(ctx, n) })
 }
 
 func (r *run) setUp(ctx context.Context, n spec.Node, file []byte) error {
@@ -104,11 +99,11 @@ func (r *run) setUp(ctx context.Context, n spec.Node, file []byte) error {
 	err = persist(ctx, bootLimit, unreachable, func() error {
 		installed, err := lb.Installed(ctx)
 		if err == nil && !installed {
-			var path string
-			if path, err = agentPackage(r.Cluster); err == nil {
-				r.show.Say(n.Name + " is up; installing the agent")
-				r.show.Update("installing the agent")
-				err = lb.Install(ctx, path, r.Cluster.Proxy)
+			r.show.Say(n.Name + " is up; installing the agent")
+			// Noted first, since the install of a run that is killed goes on.
+			path, _ := agentPackage(r.Cluster)
+			if err = r.notePackage(n, path); err == nil {
+				_, err = r.installAgent(ctx, lb)
 			}
 		}
 		if err == nil {
@@ -120,6 +115,23 @@ func (r *run) setUp(ctx context.Context, n spec.Node, file []byte) error {
 		err = fmt.Errorf("%w; `lbcluster console %s` shows its boot, and its image must have cloud-init", err, n.Name)
 	}
 	return err
+}
+
+func (r *run) installAgent(ctx context.Context, lb balancer.Balancer) (path string, err error) {
+	if path, err = agentPackage(r.Cluster); err == nil {
+		r.show.Update("installing the agent")
+		err = lb.Install(ctx, path, r.Cluster.Proxy)
+	}
+	return path, err
+}
+
+// notePackage takes no path for one that is not known.
+func (r *run) notePackage(n spec.Node, path string) error {
+	return r.record(func() {
+		machine := r.Machines[n.Name]
+		machine.Package = digest(r.State, path)
+		r.Machines[n.Name] = machine
+	})
 }
 
 // configureBalancers takes one at a time. Each refuses a file that would cost it a VIP, as it may until new backends are proven.

@@ -1,17 +1,20 @@
-// Package cluster builds an OpenShift cluster and its load balancers on libvirt.
+// Package cluster builds an OpenShift cluster and its load balancers on libvirt, and looks after them.
 //
 // Invariants:
 //   - Nothing is changed until the state is stored and no clash has been found.
 //   - Every step can be run again, so a run may be killed anywhere.
 //   - Only what carries this cluster's mark is changed or removed.
+//   - No machine is removed before all that its successor needs is at hand.
 //   - Secrets reach no log, command line or world-readable file.
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -53,11 +56,62 @@ func wanted(c *spec.Cluster, dir string) (s *state.State, stored bool, err error
 	if s.Destroying {
 		return nil, true, fmt.Errorf("the cluster in %s is partly destroyed; run `lbcluster destroy` again", s.Dir)
 	}
+	if s.OnlyRecords() {
+		fresh := state.New(s.Dir, c)
+		fresh.ID, fresh.Published = s.ID, s.Published
+		maps.Copy(fresh.Passwords, s.Passwords)
+		return fresh, true, nil
+	}
 	if keys := s.Cluster.FixedKeysChanged(c); keys != nil {
 		return nil, true, fmt.Errorf("%s cannot change while the cluster in %s exists; undo that, or run `lbcluster destroy` first", strings.Join(keys, ", "), s.Dir)
 	}
+	if s.Booted && !s.Compact && c.Compact() {
+		return nil, true, errors.New("worker.count and infra.count cannot both become 0, as the masters were installed to run no pods; keep one node")
+	}
+	noteImages(s)
 	s.Follow(c)
 	return s, true, nil
+}
+
+// existing is wanted for all but Apply, which alone changes the counts and the hosts. Without c, the stored file stays.
+func existing(c *spec.Cluster, dir string) (_ *state.State, stored bool, _ error) {
+	s, err := state.Read(stateDir(dir))
+	if err != nil {
+		return nil, false, err
+	}
+	next := *cmp.Or(c, s.Cluster)
+	if s.OnlyRecords() {
+		return wanted(&next, dir)
+	}
+	next.Worker.Count, next.Infra.Count = s.Cluster.Worker.Count, s.Cluster.Infra.Count
+	if s.Cluster.FixedKeysChanged(&next) == nil {
+		next.Domains = s.Cluster.Domains
+	}
+	return wanted(&next, dir)
+}
+
+// installed is existing for what needs OpenShift.
+func installed(c *spec.Cluster, dir string) (*state.State, bool, error) {
+	s, stored, err := existing(c, dir)
+	if err == nil && !s.Installed {
+		err = errors.New("the cluster is not installed yet; run `lbcluster apply`")
+	}
+	return s, stored, err
+}
+
+var (
+	errStopped   = errors.New("the cluster is stopped; run `lbcluster start`")
+	errRestoring = errors.New("a restore is under way; run `lbcluster restore` to finish it")
+)
+
+func (at *site) inService() error {
+	switch {
+	case at.Stopped:
+		return errStopped
+	case at.Restore != nil:
+		return errRestoring
+	}
+	return nil
 }
 
 // site is a cluster's state, and the libvirt hosts as they were when it was opened.
@@ -109,9 +163,34 @@ func (at *site) machine(n spec.Node) (_ virt.Thing, exists bool) {
 func (at *site) hostOf(n spec.Node) *virt.Host { return at.hosts[at.Cluster.DomainOf(n).URI] }
 
 func nodesWhere(c *spec.Cluster, keep func(spec.Node) bool) []spec.Node {
-	return slices.DeleteFunc(c.Inventory(), func(n spec.Node) bool { return !keep(n) })
+	return where(c.Inventory(), keep)
 }
 
+func where(nodes []spec.Node, keep func(spec.Node) bool) []spec.Node {
+	return slices.DeleteFunc(slices.Clone(nodes), func(n spec.Node) bool { return !keep(n) })
+}
+
+func namesOf(nodes []spec.Node) (all []string) {
+	for _, n := range nodes {
+		all = append(all, n.Name)
+	}
+	return all
+}
+
+func (at *site) exists(n spec.Node) bool {
+	_, exists := at.machine(n)
+	return exists
+}
+
+func (at *site) runs(n spec.Node) bool { return at.powerOf(n) == Running }
+
+func (at *site) step(n spec.Node) state.Step { return at.Machines[n.Name].Step }
+
+func (at *site) atStep(steps ...state.Step) func(spec.Node) bool {
+	return func(n spec.Node) bool { return slices.Contains(steps, at.step(n)) }
+}
+
+func isMaster(n spec.Node) bool    { return n.Role == spec.RoleMaster }
 func isBalancer(n spec.Node) bool  { return n.Role == spec.RoleLoadBalancer }
 func isBootstrap(n spec.Node) bool { return n.Role == spec.RoleBootstrap }
 

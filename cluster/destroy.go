@@ -38,6 +38,9 @@ func Destroy(ctx context.Context, dir string, confirm func(*spec.Cluster) error,
 	if err != nil {
 		return err
 	}
+	if err := publish(ctx, s, nil, progress); err != nil {
+		return fmt.Errorf("%w\nif that provider is gone, take dns out of the file and run `lbcluster dns --remove` first", err)
+	}
 	s.Destroying = true
 	if err := s.Save(); err != nil {
 		return err
@@ -45,11 +48,14 @@ func Destroy(ctx context.Context, dir string, confirm func(*spec.Cluster) error,
 	if err := at.dismantle(ctx, progress); err != nil {
 		return fmt.Errorf("%w\nrun `lbcluster destroy` again to remove the rest", err)
 	}
-	return s.Dir.Remove(slices.Concat([]string{installFolder, logsFolder}, router.Files)...)
+	return s.Dir.Remove(slices.Concat([]string{installFolder, logsFolder, stagingFolder}, router.Files)...)
 }
 
 func (at *site) dismantle(ctx context.Context, progress Progress) error {
-	for _, n := range slices.Backward(at.Cluster.Inventory()) {
+	if err := unschedule(ctx, at.State); err != nil {
+		return err
+	}
+	for _, n := range slices.Backward(at.Nodes()) {
 		if _, exists := at.machine(n); exists {
 			progress.Say("removing " + at.Resource(n.Name))
 		}

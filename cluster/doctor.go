@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/routedlb/routedlb/cluster/internal/kube"
 	"github.com/routedlb/routedlb/cluster/internal/render"
 	"github.com/routedlb/routedlb/cluster/internal/router"
 	"github.com/routedlb/routedlb/cluster/spec"
@@ -70,6 +71,12 @@ func Doctor(ctx context.Context, c *spec.Cluster, dir string) (Report, error) {
 	e.note("images", level, errors.Join(checkBalancerImage(c), checkNodeImage(c)), "those on disk are qcow2")
 	path, err := agentPackage(c)
 	e.note("package", level, err, "%s", path)
+	if c.Bastion != nil {
+		e.note("bastion", doctor.Fail, checkBastion(ctx, c), "%s", c.Bastion.Host)
+	}
+	if manifests, err := kube.ReadManifests(c.Addons); len(c.Addons) > 0 {
+		e.note("add-ons", doctor.Fail, err, "%d objects", len(manifests))
+	}
 	if router.TellsResolver() && len(c.HostRouted()) > 0 && !s.Booted {
 		e.note("resolver", doctor.OK, nil, "the router will tell systemd-resolved of %s", c.DNSName())
 	} else {

@@ -12,12 +12,14 @@ import (
 	"time"
 
 	"github.com/routedlb/routedlb/cluster/internal/images"
+	"github.com/routedlb/routedlb/cluster/internal/names"
+	"github.com/routedlb/routedlb/cluster/internal/remote"
 	"github.com/routedlb/routedlb/cluster/internal/render"
 	"github.com/routedlb/routedlb/cluster/spec"
 )
 
 // missingInputs checks only those that this run will use, so that a cluster outlives its installer and images.
-func (r *run) missingInputs(ctx context.Context) (missing []string) {
+func (r *run) missingInputs(ctx context.Context, plan *Plan) (missing []string) {
 	check := func(needed bool, look func(*spec.Cluster) error) {
 		if !needed {
 			return
@@ -31,7 +33,12 @@ func (r *run) missingInputs(ctx context.Context) (missing []string) {
 	check(!r.Booted, checkNodeImage)
 	check(!r.Booted, checkBalancerImage)
 	check(!r.Booted, func(c *spec.Cluster) error { _, err := agentPackage(c); return err })
-	check(len(r.plan.Changes) > 0, checkPrivileges)
+	check(len(plan.Changes) > 0, checkPrivileges)
+	check(len(plan.Changes) > 0, func(c *spec.Cluster) error { return checkBastion(ctx, c) })
+	check(!names.Settled(r.State, wantedRecords(r.State, nil)), func(*spec.Cluster) error {
+		_, err := names.Prepare(ctx, r.State, wantedRecords(r.State, nil))
+		return err
+	})
 	return missing
 }
 
@@ -62,6 +69,13 @@ func checkBalancerImage(c *spec.Cluster) (err error) {
 		}
 	}
 	return err
+}
+
+func checkBastion(ctx context.Context, c *spec.Cluster) error {
+	if c.Bastion == nil {
+		return nil
+	}
+	return remote.CheckBastion(ctx, c.Bastion)
 }
 
 func checkPrivileges(c *spec.Cluster) error {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -24,7 +23,6 @@ const (
 	// renewAfter leaves an install that starts half of that.
 	renewAfter    = certificateLife / 2
 	resolverLimit = 15 * time.Second
-	joinLimit     = 30 * time.Minute
 	csrPeriod     = 2 * time.Second
 )
 
@@ -73,16 +71,17 @@ func (r *run) makeIgnition(ctx context.Context) error {
 }
 
 func (r *run) bootNodes(ctx context.Context) error {
-	if !r.Installed {
-		if err := persist(ctx, resolverLimit, func(error) bool { return router.TellsResolver() }, func() error { return checkResolver(ctx, r.Cluster) }); err != nil {
-			return err
-		}
+	if err := persist(ctx, resolverLimit, func(error) bool { return router.TellsResolver() }, func() error { return checkResolver(ctx, r.Cluster) }); err != nil {
+		return err
 	}
 	// The phases between may have taken hours.
 	if err := r.makeIgnition(ctx); err != nil {
 		return err
 	}
 	nodes := nodesWhere(r.Cluster, func(n spec.Node) bool { return !isBalancer(n) && !retired(r.State, n) })
+	if err := r.checkMasterDisks(); err != nil {
+		return err
+	}
 	before := r.Booted
 	err := r.defineAll(ctx, nodes)
 	if err == nil {
@@ -134,22 +133,18 @@ func (r *run) removeBootstrap(ctx context.Context) error {
 		return err
 	}
 	bootstrap := nodesWhere(r.Cluster, isBootstrap)[0]
-	return r.removeMachine(bootstrap)
+	return inTurn(ctx, func() error { return r.removeMachine(bootstrap) }, func() error { return r.keepRecords(ctx) })
 }
 
 func (r *run) awaitInstall(ctx context.Context) error {
-	if r.Installed {
-		r.approveLate(ctx)
-		return nil
-	}
 	if err := r.waitFor(ctx, "install-complete"); err != nil {
 		return err
 	}
 	// The installer knows of no workers, and of no serving certificates.
-	err := persist(ctx, joinLimit, always, func() error {
+	err := persist(ctx, r.options.Timeout, always, func() error {
 		lacking, err := r.csrs.Pass(ctx)
 		if err == nil && lacking != nil {
-			err = errors.New(strings.Join(lacking, ", "))
+			err = errors.New(lacking.String())
 			r.show.Update(err.Error())
 		}
 		return err
@@ -164,7 +159,7 @@ func (r *run) approveLate(ctx context.Context) {
 	if lacking, err := r.csrs.Pass(ctx); err != nil {
 		r.show.Say("warning: the API does not answer; see `lbcluster status`")
 	} else if lacking != nil {
-		r.show.Say("warning: " + strings.Join(lacking, ", ") + "; `lbcluster approve-csrs` lets nodes join")
+		r.show.Say("warning: " + lacking.String() + "; `lbcluster approve-csrs` lets nodes join")
 	}
 }
 
@@ -183,9 +178,19 @@ func (r *run) gatherLogs(ctx context.Context) (where string) {
 			}
 		}
 	}
-	if login, err := r.LoginKey(); err == nil && r.Booted && !r.Bootstrapped {
+	first := nodesWhere(r.Cluster, func(n spec.Node) bool { return isBootstrap(n) || isMaster(n) })
+	switch login, err := r.LoginKey(); {
+	case err != nil || !r.Booted || r.Bootstrapped:
+	case r.Cluster.Bastion != nil:
+		// The installer's own gathering cannot pass a bastion.
+		_ = each(first, func(n spec.Node) error {
+			text, _ := runOn(ctx, r.State, n, "exec 2>&1; journalctl -b -n 20000 --no-pager")
+			return r.WriteFile(text, logsFolder, n.Name+".log")
+		})
+		where += "The nodes' journals are in " + r.Dir.Path(logsFolder) + "\n"
+	default:
 		args := []string{"gather", "bootstrap", "--key", login.Path}
-		for _, n := range nodesWhere(r.Cluster, func(n spec.Node) bool { return isBootstrap(n) || n.Role == spec.RoleMaster }) {
+		for _, n := range first {
 			args = append(args, "--"+string(n.Role), n.IP.String())
 		}
 		if r.installer().Run(ctx, args...) == nil {

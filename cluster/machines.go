@@ -4,23 +4,15 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"sync/atomic"
 
-	"github.com/routedlb/routedlb/cluster/internal/images"
 	"github.com/routedlb/routedlb/cluster/internal/render"
+	"github.com/routedlb/routedlb/cluster/internal/state"
 	"github.com/routedlb/routedlb/cluster/spec"
 )
-
-// baseImage is what disks are laid over.
-type baseImage struct {
-	file, volume string
-	size         uint64
-}
 
 // place is a volume's.
 type place struct{ uri, pool, name string }
@@ -58,8 +50,7 @@ func (r *run) provide(p place, create func() (string, error)) (string, error) {
 	return path, err
 }
 
-// provideImages puts an image in each pool where a disk is still to be made.
-func (r *run) provideImages(ctx context.Context) error {
+func (r *run) ensurePools() error {
 	for uri, host := range r.hosts {
 		if r.usesOwnPool(uri) {
 			if err := host.EnsurePool(render.Pool(r.State)); err != nil {
@@ -67,22 +58,56 @@ func (r *run) provideImages(ctx context.Context) error {
 			}
 		}
 	}
-	if err := r.discardOutdatedBalancers(); err != nil {
+	return nil
+}
+
+// blank reports whether n has neither a machine nor a disk, and so would start from nothing.
+func (r *run) blank(n spec.Node) (bool, error) {
+	if r.exists(n) {
+		return false, nil
+	}
+	disk, err := r.whole(r.placeOf(n, render.DiskVolume(n)))
+	return disk == "" && err == nil, err
+}
+
+// provideImages puts an image in each pool where a disk is still to be made.
+func (r *run) provideImages(ctx context.Context) error {
+	if err := inTurn(ctx, r.ensurePools, r.discardOutdatedBalancers, r.discardUnused); err != nil {
 		return err
 	}
-	for _, n := range r.Cluster.Inventory() {
-		if _, exists := r.machine(n); exists || retired(r.State, n) {
-			continue
-		}
-		disk, err := r.whole(r.placeOf(n, render.DiskVolume(n)))
-		if disk == "" && err == nil {
-			if n.Role == spec.RoleMaster && r.Bootstrapped {
-				return fmt.Errorf("%s has lost its disk, and an empty one would not rejoin etcd; put back the volume %s", n.Name, r.Volume(render.DiskVolume(n)))
-			}
+	for _, n := range nodesWhere(r.Cluster, func(n spec.Node) bool { return !retired(r.State, n) && !r.held(n) }) {
+		blank, err := r.blank(n)
+		if blank {
 			_, _, err = r.provideBase(ctx, n)
 		}
 		if err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// discardUnused removes what holds nothing to lose: a machine of another size that has not got to run, and one whose removal had begun.
+func (r *run) discardUnused() error {
+	for _, n := range nodesWhere(r.Cluster, func(n spec.Node) bool { return !r.held(n) && !retired(r.State, n) }) {
+		unused := !r.Booted || r.arrives(n) && r.step(n) == state.Joining && !r.runs(n)
+		if made, known := r.Machines[n.Name]; known && unused && made.Size != n.Size || r.step(n) == state.Removing {
+			if err := r.removeMachine(n); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// checkMasterDisks keeps an empty master from booting, since etcd would not take it in.
+func (r *run) checkMasterDisks() error {
+	for _, n := range nodesWhere(r.Cluster, func(n spec.Node) bool {
+		return isMaster(n) && r.Bootstrapped && !r.held(n) && r.step(n) != state.Joining
+	}) {
+		if blank, err := r.blank(n); blank || err != nil {
+			return cmp.Or(err, fmt.Errorf("%s has lost its disk; put back the volume %s, or have `lbcluster roll %[1]s` make it anew; without a quorum, that takes `lbcluster restore`",
+				n.Name, r.Volume(render.DiskVolume(n))))
 		}
 	}
 	return nil
@@ -101,75 +126,9 @@ func (r *run) discardOutdatedBalancers() error {
 			if err := r.removeMachine(n); err != nil {
 				return err
 			}
-			delete(r.surveys[r.Cluster.DomainOf(n).URI].Domains, r.Resource(n.Name))
 		}
 	}
 	return r.record(func() { r.BalancersOf = inputs })
-}
-
-// fingerprint changes with a URL, or with a file's path or content.
-func fingerprint(source string) string {
-	if info, err := os.Stat(source); err == nil {
-		source = fmt.Sprint(source, info.Size(), info.ModTime().UnixNano())
-	}
-	return fmt.Sprintf("%.6x", sha256.Sum256([]byte(source)))
-}
-
-func (r *run) provideBase(ctx context.Context, n spec.Node) (path string, size uint64, err error) {
-	base, known := r.bases[isBalancer(n)]
-	if !known {
-		if base, err = r.findImage(ctx, isBalancer(n)); err != nil {
-			return "", 0, err
-		}
-		r.bases[isBalancer(n)] = base
-	}
-	p := r.placeOf(n, base.volume)
-	path, err = r.provide(p, func() (string, error) {
-		file, err := os.Open(base.file)
-		if err != nil {
-			return "", err
-		}
-		defer file.Close()
-		defer context.AfterFunc(ctx, func() { file.Close() })()
-		info, err := file.Stat()
-		if err != nil {
-			return "", err
-		}
-		return r.hosts[p.uri].Upload(p.pool, p.name, images.Counted(file, func(done int64) {
-			r.show.Update(fmt.Sprintf("uploading to %s: %s", p.pool, images.Share(done, info.Size())))
-		}), info.Size())
-	})
-	return path, base.size, err
-}
-
-func (r *run) findImage(ctx context.Context, forBalancers bool) (base baseImage, err error) {
-	lb := r.Cluster.LoadBalancer
-	var source images.Source
-	switch {
-	case forBalancers && spec.IsURL(lb.Image):
-		source = images.Source{URL: lb.Image, SHA256: lb.ImageSHA256}
-	case forBalancers:
-		if base.file, err = lb.Image, checkBalancerImage(r.Cluster); err == nil {
-			err = images.Verify(lb.Image, lb.ImageSHA256)
-		}
-	case r.Cluster.NodeImage != "":
-		base.file = r.Cluster.NodeImage
-	default:
-		source, err = installerOf(r.State).Image(ctx)
-	}
-	if err == nil && base.file == "" {
-		var cache string
-		if cache, err = os.UserCacheDir(); err == nil {
-			base.file, err = images.Cache{Dir: filepath.Join(cache, "lbcluster"), Progress: r.show.Update}.Fetch(ctx, source)
-		}
-	}
-	if err != nil {
-		return base, err
-	}
-	// A file that has changed gets another volume, since disks lie over the old one.
-	base.volume = "base-" + fingerprint(base.file) + ".qcow2"
-	base.size, err = images.VirtualSize(base.file)
-	return base, err
 }
 
 // define keeps a disk that exists, so that a machine which somebody undefined comes back as it was.
@@ -180,9 +139,14 @@ func (r *run) define(ctx context.Context, n spec.Node) error {
 	}
 	r.show.Update("defining " + n.Name)
 	content, err := r.firstBoot(n)
+	blank, failure := r.blank(n)
+	if err = errors.Join(err, failure); err == nil && blank {
+		err = r.record(func() { r.Machines[n.Name] = r.newMachine(n) })
+	}
 	if err != nil {
 		return err
 	}
+	n.Size = cmp.Or(r.Machines[n.Name].Size, n.Size)
 	// Also for a node that exists and has never run, as its certificates may have been renewed.
 	host, boot, disk := r.hostOf(n), r.placeOf(n, render.BootVolume(n)), r.placeOf(n, render.DiskVolume(n))
 	bootPath, err := host.Upload(boot.pool, boot.name, bytes.NewReader(content), int64(len(content)))
@@ -200,6 +164,23 @@ func (r *run) define(ctx context.Context, n spec.Node) error {
 		return err
 	}
 	return host.Define(render.Domain(r.State, n, diskPath, bootPath))
+}
+
+// adoptMachines notes those with our mark that a state from a backup does not know. They are taken to be as the file says.
+func (at *site) adoptMachines() {
+	for _, n := range nodesWhere(at.Cluster, at.exists) {
+		if _, known := at.Machines[n.Name]; !known {
+			at.Machines[n.Name] = state.Machine{Size: n.Size, Generation: n.Generation}
+		}
+	}
+}
+
+func (r *run) newMachine(n spec.Node) state.Machine {
+	made := state.Machine{Size: n.Size, Generation: n.Generation, Image: imageOf(r.State, n)}
+	if r.Installed {
+		made.Step = state.Joining
+	}
+	return made
 }
 
 func (r *run) firstBoot(n spec.Node) ([]byte, error) {
@@ -250,6 +231,9 @@ func (at *site) removeMachine(n spec.Node) error {
 	}
 	if err := errors.Join(host.RemoveVolume(boot.pool, boot.name), host.RemoveVolume(disk.pool, disk.name)); err != nil {
 		return err
+	}
+	if at.exists(n) {
+		delete(at.surveys[host.URI].Domains, at.Resource(n.Name))
 	}
 	return host.RemoveDomain(at.MachineMark(n.Name))
 }

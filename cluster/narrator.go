@@ -41,7 +41,9 @@ func (n *narrator) stop() { n.done <- struct{}{} }
 func (n *narrator) elapsed() time.Duration { return time.Since(n.since).Round(time.Second) }
 
 func (n *narrator) show() {
-	if n.doing != "" {
+	if n.doing != "" && n.phase == "" {
+		n.out.Update(n.doing)
+	} else if n.doing != "" {
 		n.out.Update(fmt.Sprintf("      %s  %s", n.elapsed(), n.doing))
 	}
 }

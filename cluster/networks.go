@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 
@@ -11,7 +12,7 @@ import (
 	"github.com/routedlb/routedlb/cluster/spec"
 )
 
-func (r *run) makeNetworks(ctx context.Context, program string) error {
+func (r *run) makeNetworks(ctx context.Context) error {
 	own := r.Cluster.HostRouted()
 	if len(own) == 0 {
 		return nil
@@ -20,13 +21,11 @@ func (r *run) makeNetworks(ctx context.Context, program string) error {
 	if err := r.record(func() { r.Routed = true }); err != nil {
 		return err
 	}
-	if err := router.Ensure(ctx, r.State, program); err != nil {
+	if err := router.Ensure(ctx, r.State, r.options.Program); err != nil {
 		return err
 	}
-	for _, d := range own {
-		if err := r.hosts[d.URI].EnsureNetwork(render.Network(r.State, &d)); err != nil {
-			return err
-		}
+	if err := r.ensureNetworks(); err != nil {
+		return err
 	}
 	for _, n := range nodesWhere(r.Cluster, r.unplugged) {
 		if err := r.plugIn(n); err != nil {
@@ -38,6 +37,29 @@ func (r *run) makeNetworks(ctx context.Context, program string) error {
 	}
 	if err := checkResolver(ctx, r.Cluster); err != nil {
 		r.show.Say("before the nodes boot: " + err.Error())
+	}
+	return nil
+}
+
+// ensureNetworks restarts one for its name servers only while none of its machines runs.
+func (r *run) ensureNetworks() error {
+	for _, d := range r.Cluster.HostRouted() {
+		host, definition := r.hosts[d.URI], render.Network(r.State, &d)
+		found := r.surveys[d.URI].Networks[definition.Name]
+		used := slices.ContainsFunc(r.Nodes(), func(n spec.Node) bool {
+			machine, exists := r.machine(n)
+			return n.Domain == d.Name && exists && machine.Active
+		})
+		if found.AwaitsRestart(definition) && used {
+			r.show.Say(d.Name + " takes its new name_servers at the next `lbcluster stop` and `start`")
+		} else if found.AwaitsRestart(definition) {
+			if err := host.StopNetwork(definition.UUID); err != nil {
+				return err
+			}
+		}
+		if err := host.EnsureNetwork(definition); err != nil {
+			return err
+		}
 	}
 	return nil
 }

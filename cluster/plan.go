@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/routedlb/routedlb/cluster/internal/names"
 	"github.com/routedlb/routedlb/cluster/internal/render"
 	"github.com/routedlb/routedlb/cluster/internal/router"
 	"github.com/routedlb/routedlb/cluster/internal/virt"
@@ -22,18 +23,30 @@ const (
 	Configure Action = "configure"
 	Remove    Action = "remove"
 	Run       Action = "run"
+	Join      Action = "join"
+	Replace   Action = "replace"
+	Upgrade   Action = "upgrade"
+	Keep      Action = "keep"
+	Stop      Action = "stop"
+	Restore   Action = "restore"
+	Leave     Action = "leave"
 )
 
 // Kind is what a change is made to.
 type Kind string
 
-// All but KindRouter and KindInstall are things in libvirt.
+// Pools, networks and machines are things in libvirt.
 const (
 	KindPool    Kind = "pool"
 	KindNetwork Kind = "network"
 	KindRouter  Kind = "router"
 	KindMachine Kind = "machine"
 	KindInstall Kind = "install"
+	KindAddon   Kind = "addon"
+	KindKeys    Kind = "ssh-keys"
+	KindDNS     Kind = "dns"
+	KindBackup  Kind = "backup"
+	KindTimer   Kind = "timer"
 )
 
 // Change is one step of a plan.
@@ -42,12 +55,19 @@ type Change struct {
 	Kind   Kind   `json:"kind"`
 	Name   string `json:"name"`
 	URI    string `json:"libvirt_uri,omitempty"`
+	Why    string `json:"why,omitempty"`
+}
+
+func (at *site) changeOf(action Action, n spec.Node, why string) Change {
+	return Change{action, KindMachine, at.Resource(n.Name), at.Cluster.DomainOf(n).URI, why}
 }
 
 // Plan is what Apply would do. With any clash, it would do nothing.
 type Plan struct {
 	Changes []Change `json:"changes"`
 	Clashes []string `json:"clashes"`
+	// ForRoll is what Apply leaves to Roll.
+	ForRoll []Change `json:"for_roll"`
 }
 
 // MakePlan changes nothing.
@@ -61,13 +81,17 @@ func MakePlan(ctx context.Context, c *spec.Cluster, dir string) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return at.plan(ctx)
+	plan, err := at.plan(ctx)
+	if s.Stopped && err == nil {
+		plan.Clashes = append(plan.Clashes, errStopped.Error())
+	}
+	return plan, err
 }
 
 func (at *site) plan(ctx context.Context) (*Plan, error) {
-	p := &Plan{Changes: []Change{}}
+	p := &Plan{Changes: []Change{}, ForRoll: []Change{}}
 	add := func(action Action, kind Kind, name, uri string) {
-		p.Changes = append(p.Changes, Change{action, kind, name, uri})
+		p.Changes = append(p.Changes, Change{Action: action, Kind: kind, Name: name, URI: uri})
 	}
 	need := func(kind Kind, name, mark, uri string, among map[string]virt.Thing) {
 		if found := among[name]; found.UUID != mark {
@@ -87,16 +111,26 @@ func (at *site) plan(ctx context.Context) (*Plan, error) {
 	}
 	for _, d := range c.HostRouted() {
 		need(KindNetwork, at.Resource(d.Name), at.NetworkMark(d.Name), d.URI, at.surveys[d.URI].Networks)
+		if found := at.surveys[d.URI].Networks[at.Resource(d.Name)]; found.UUID == at.NetworkMark(d.Name) && found.Active && found.Outdated(render.Network(at.State, &d)) {
+			add(Configure, KindNetwork, found.Name, d.URI)
+		}
+	}
+	if !names.Settled(at.State, wantedRecords(at.State, nil)) {
+		add(Configure, KindDNS, c.DNSName(), "")
 	}
 	var err error
 	at.outdated, err = at.outdatedBalancers(ctx)
 	for _, n := range c.Inventory() {
 		uri := c.DomainOf(n).URI
 		switch _, exists := at.machine(n); {
+		case at.held(n):
 		case !retired(at.State, n):
 			need(KindMachine, at.Resource(n.Name), at.MachineMark(n.Name), uri, at.surveys[uri].Domains)
 		case exists:
 			add(Remove, KindMachine, at.Resource(n.Name), uri)
+		}
+		if at.exists(n) && at.arrives(n) {
+			add(Join, KindMachine, at.Resource(n.Name), uri)
 		}
 		if at.unplugged(n) {
 			add(Connect, KindMachine, at.Resource(n.Name), uri)
@@ -111,9 +145,22 @@ func (at *site) plan(ctx context.Context) (*Plan, error) {
 	if !at.Installed {
 		add(Run, KindInstall, "install", "")
 	}
+	for _, n := range at.Leaving() {
+		p.Changes = append(p.Changes, at.changeOf(Remove, n, "the file no longer counts it; it is drained first"))
+	}
+	if !slices.Equal(at.SSHKeys, c.SSHKeys) {
+		add(Configure, KindKeys, c.Name, "")
+	}
+	addons, unreadable := at.outdatedAddons(ctx)
+	for _, folder := range addons {
+		add(Configure, KindAddon, folder, "")
+	}
+	for _, job := range at.outdatedMachines() {
+		p.ForRoll = append(p.ForRoll, at.changeOf(job.Action, job.Node, job.Why))
+	}
 	var failure error
 	p.Clashes, failure = at.clashes()
-	return p, errors.Join(err, failure)
+	return p, errors.Join(err, unchanged(unreadable), failure)
 }
 
 func (at *site) usesOwnPool(uri string) bool {

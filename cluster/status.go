@@ -1,13 +1,17 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 
-	"github.com/routedlb/routedlb/cluster/internal/csr"
+	core "k8s.io/api/core/v1"
+
+	"github.com/routedlb/routedlb/cluster/internal/balancer"
+	"github.com/routedlb/routedlb/cluster/internal/kube"
 	"github.com/routedlb/routedlb/cluster/internal/router"
 	"github.com/routedlb/routedlb/cluster/internal/state"
 	"github.com/routedlb/routedlb/cluster/spec"
@@ -22,6 +26,8 @@ const (
 	Bootstrapping Stage = "bootstrapping"
 	Installing    Stage = "installing"
 	Installed     Stage = "installed"
+	Stopped       Stage = "stopped"
+	Restoring     Stage = "restoring"
 	Destroying    Stage = "destroying"
 )
 
@@ -69,6 +75,10 @@ func stageOf(s *state.State) Stage {
 	switch {
 	case s.Destroying:
 		return Destroying
+	case s.Restore != nil:
+		return Restoring
+	case s.Stopped:
+		return Stopped
 	case s.Installed:
 		return Installed
 	case s.Bootstrapped:
@@ -87,7 +97,8 @@ func Look(ctx context.Context, dir string) (*Status, error) {
 	}
 	st := &Status{Name: s.Cluster.DNSName(), Stage: stageOf(s), Problems: []string{}, ConsoleURL: consoleURL(s.Cluster), Kubeconfig: installerOf(s).Kubeconfig()}
 	if st.Stage != Installed {
-		st.complain("the cluster is %s; unless lbcluster is at work, run `lbcluster %s`", st.Stage, map[bool]string{false: "apply", true: "destroy"}[s.Destroying])
+		st.complain("the cluster is %s; unless lbcluster is at work, run `lbcluster %s`", st.Stage,
+			cmp.Or(map[Stage]string{Destroying: "destroy", Restoring: "restore", Stopped: "start"}[st.Stage], "apply"))
 	}
 	at, err := open(s)
 	defer at.close()
@@ -117,7 +128,7 @@ func (st *Status) lookAtRoutes(s *state.State) {
 	}
 	for _, vip := range s.Cluster.VIPs() {
 		st.Routes = append(st.Routes, VIPRoute{vip, append([]netip.Addr{}, routes[vip]...)})
-		if routes[vip] == nil && s.Installed {
+		if routes[vip] == nil && st.Stage == Installed {
 			st.complain("no load balancer announces %s; `lbcluster ssh NODE sudo lbctl explain %[1]s` says why", vip)
 		}
 	}
@@ -137,39 +148,43 @@ func (st *Status) lookAtNetworks(at *site) {
 func (st *Status) lookAtNodes(ctx context.Context, at *site) {
 	ctx, cancel := context.WithTimeout(ctx, lookLimit)
 	defer cancel()
-	nodes := nodesWhere(at.Cluster, func(n spec.Node) bool { return !retired(at.State, n) })
+	nodes := where(at.Nodes(), func(n spec.Node) bool { return !retired(at.State, n) })
 	for _, n := range nodes {
 		st.Nodes = append(st.Nodes, NodeStatus{Node: n, Power: at.powerOf(n)})
 	}
 	var (
-		joined   map[string]bool
+		joined   map[string]*core.Node
 		noAnswer error
 	)
 	// One of them asks the API, so that it and the agents are waited for together.
 	_ = each(nodes, func(n spec.Node) error {
 		if row := &st.Nodes[slices.Index(nodes, n)]; isBalancer(n) && (row.Power == Running || row.Power == Unknown) {
 			row.Ready, row.Detail = describeBalancer(ctx, at.State, n)
-		} else if n == nodes[len(nodes)-1] && at.Booted {
-			joined, noAnswer = csr.New(at.Cluster, st.Kubeconfig, nil).Joined(ctx)
+		} else if n == nodes[len(nodes)-1] && at.Booted && !at.Stopped {
+			noAnswer = at.onAPI(func(client *kube.Client) (err error) { joined, err = client.Nodes(ctx); return err })
 		}
 		return nil
 	})
-	if noAnswer != nil && at.Installed {
+	if noAnswer != nil && st.Stage == Installed {
 		st.complain("the API does not answer: %v", noAnswer)
 	}
 	for i := range st.Nodes {
 		row := &st.Nodes[i]
-		if ready, exists := joined[row.Name]; row.Joins() && joined != nil {
-			row.Ready, row.Detail = ready, map[bool]string{true: "Ready", false: "not Ready"}[ready]
-			if !exists {
-				row.Detail = "has not joined"
-			}
+		if node := joined[row.Name]; node != nil {
+			row.Ready = kube.Ready(node)
+			row.Detail = map[bool]string{true: "Ready", false: "not Ready"}[row.Ready] + map[bool]string{true: ", cordoned"}[node.Spec.Unschedulable]
+		} else if row.Joins() && joined != nil {
+			row.Detail = "has not joined"
 		}
 		switch machine, _ := at.machine(row.Node); {
 		case machine.DiskError:
 			row.Ready = false
 			st.complain("%s is paused by a disk error; make room in its pool, and run `lbcluster apply`", row.Name)
-		case !at.Installed || row.Power == Unknown:
+		case st.Stage != Installed || row.Power == Unknown:
+		case slices.Contains(at.Leaving(), row.Node):
+			st.complain("%s is leaving; unless lbcluster is at work, run `lbcluster apply`", row.Name)
+		case at.step(row.Node) != state.Settled:
+			st.complain("%s is %s; unless lbcluster is at work, run `lbcluster %s`", row.Name, at.step(row.Node), map[bool]string{true: "apply", false: "roll"}[at.arrives(row.Node)])
 		case row.Power != Running:
 			row.Ready = false
 			st.complain("%s is %s; run `lbcluster apply`", row.Name, row.Power)
@@ -194,19 +209,9 @@ func (at *site) powerOf(n spec.Node) Power {
 }
 
 func describeBalancer(ctx context.Context, s *state.State, n spec.Node) (ready bool, detail string) {
-	lb, err := balancerOf(s, n)
+	status, err := statusOf(ctx, s, n)
 	if err != nil {
 		return false, err.Error()
 	}
-	status, err := lb.Status(ctx)
-	if err != nil {
-		return false, err.Error()
-	}
-	advertised := 0
-	for _, vip := range status.VIPs {
-		if vip.Advertised {
-			advertised++
-		}
-	}
-	return status.Healthy, strings.Join(append([]string{fmt.Sprintf("serving %d of %d VIPs", advertised, len(status.VIPs))}, status.Problems...), "; ")
+	return status.Healthy, strings.Join(append([]string{fmt.Sprintf("serving %d of %d VIPs", len(balancer.Advertised(status)), len(status.VIPs))}, status.Problems...), "; ")
 }

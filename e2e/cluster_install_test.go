@@ -45,6 +45,8 @@ func TestClusterInOneDomain(t *testing.T) {
 	c.applyThroughMishaps()
 	c.checkWhatWasBuilt()
 	c.checkLaterApplies()
+	c.checkAddons()
+	c.checkScalingInOneDomain()
 	c.checkDestroy()
 }
 
@@ -246,6 +248,7 @@ func (c *installation) checkLaterApplies() {
 	c.ok("apply")
 	contains(t, disk, c.host.Shell("virsh domstate ocp-infra-00 | grep -q running; stat -c '%i %w' /var/lib/libvirt/images/*/*infra-00.qcow2"))
 	c.ssh("loadbalancer-00", "! sudo grep first /etc/routedlb/config.yaml")
+	c.host.Shell("mv gone openshift-install")
 }
 
 func (c *installation) checkDestroy() {

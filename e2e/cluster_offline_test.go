@@ -41,7 +41,10 @@ func TestClusterCommandsThatNeedNothing(t *testing.T) {
 		t.Errorf("got %+v", result)
 	}
 	contains(t, run(1, "status", "-o", "json"), "there is no cluster", `"healthy": false`)
-	for _, usage := range [][]string{{}, {"render"}, {"ssh"}, {"apply", "now"}, {"plan", "-o", "xml"}} {
+	for _, command := range []string{"roll", "backup", "restore", "stop", "start"} {
+		contains(t, run(1, command), "there is no cluster")
+	}
+	for _, usage := range [][]string{{}, {"render"}, {"ssh"}, {"apply", "now"}, {"plan", "-o", "xml"}, {"roll", "--cancel", "worker-00"}, {"dns", "--resolver", "::1"}, {"backup", "--list", "--schedule", "daily"}} {
 		run(2, usage...)
 	}
 	contains(t, run(1, "validate", "/dev/zero"), "limit")
@@ -51,12 +54,12 @@ func TestClusterCommandsThatNeedNothing(t *testing.T) {
 	contains(t, run(0, "inventory", "-f", "imported.yaml"), "192.168.200.40  52:54:00:01:04:00")
 
 	t.Log("a state of a later release is refused by name")
-	l.WriteFile("ocp.cluster/state.json", `{"version": 2}`)
+	l.WriteFile("ocp.cluster/state.json", `{"version": 3}`)
 	for _, command := range []string{"apply", "plan", "status", "destroy"} {
-		contains(t, run(1, command), "format version 2")
+		contains(t, run(1, command), "format version 3")
 	}
-	contains(t, lbclusterIn(t, l.Dir+"/out", "destroy", "-f", "../cluster.yaml").Stderr, "format version 2")
-	contains(t, run(0, "render", "--out", "out"), "without the keys and passwords", "format version 2")
+	contains(t, lbclusterIn(t, l.Dir+"/out", "destroy", "-f", "../cluster.yaml").Stderr, "format version 3")
+	contains(t, run(0, "render", "--out", "out"), "without the keys and passwords", "format version 3")
 }
 
 // The stand-in holds it against the real schema, where the samples are to be had.

@@ -68,6 +68,7 @@ func (k checker) check() {
 		k.failIf(entry == "" || strings.ContainsAny(entry, "*, \t\n"), &c.Proxy.NoProxy[i], "proxy: no_proxy takes a list of names and networks, not %s; write .example.com for a whole domain", yamlin.Quote(entry))
 	}
 	k.failIf(len(c.Proxy.NoProxy) > 0 && c.Proxy.HTTP+c.Proxy.HTTPS == "", &c.Proxy.NoProxy, "proxy: no_proxy needs http or https; add one")
+	k.checkUpkeep()
 	for i := range c.Domains {
 		k.checkDomain(i)
 	}

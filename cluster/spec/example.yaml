@@ -22,3 +22,6 @@ infra: {count: 0}
 
 loadbalancer:
   image: ./CentOS-Stream-GenericCloud-9.qcow2  # a cloud image: a path or a URL
+
+# Backups go beside the state folder unless this says otherwise. Keep them off this machine.
+# backup: {to: /mnt/backups, keep: 14}

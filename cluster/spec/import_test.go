@@ -29,7 +29,7 @@ func TestImportTerraform(t *testing.T) {
 	c := mustParse(t, text)
 	last := c.Inventory()[len(c.Inventory())-1]
 	if c.DNSName() != "lab.corp.example" || c.Installer != `/my "tools"/openshift-install` || c.Domains[0].Bridge != "ocp0" || c.Master.Count != 3 ||
-		c.Worker != (Machines{1, 2, 12, 120}) || c.Bootstrap.CPU != 6 || last.IP.String() != "192.168.100.41" || last.MAC != "52:54:01:01:04:01" {
+		c.Worker != (Machines{1, 2, 12, 120, 0, UpdateRoll}) || c.Bootstrap.CPU != 6 || last.IP.String() != "192.168.100.41" || last.MAC != "52:54:01:01:04:01" {
 		t.Errorf("got:\n%s", text)
 	}
 	if got := notes.Error(); len(notes) != 2 || !strings.Contains(got, "v.tfvars:4:1: warning: not carried over: gen_dir; use --dir") || !strings.Contains(got, "tags") {

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
 )
 
 // Role is what a machine is for.
@@ -26,7 +29,10 @@ type Node struct {
 	Domain string     `json:"failure_domain"`
 	IP     netip.Addr `json:"ip"`
 	MAC    string     `json:"mac"`
-	Size   Size       `json:"-"`
+
+	Size       Size       `json:"-"`
+	Generation int        `json:"-"`
+	UpdateMode UpdateMode `json:"-"`
 }
 
 // Joins reports whether the machine becomes a Kubernetes Node.
@@ -48,32 +54,55 @@ func (d *Domain) address(offset int) netip.Addr {
 	return netip.AddrFrom4(raw)
 }
 
+var roles = []Role{RoleLoadBalancer, RoleBootstrap, RoleMaster, RoleWorker, RoleInfra}
+
+func (c *Cluster) machines(role Role) Machines {
+	switch lb := c.LoadBalancer; role {
+	case RoleLoadBalancer:
+		return Machines{len(c.Domains), lb.CPU, lb.Memory, lb.DiskSize, lb.Generation, lb.UpdateMode}
+	case RoleBootstrap:
+		return Machines{1, c.Bootstrap.CPU, c.Bootstrap.Memory, c.Bootstrap.DiskSize, 0, UpdateNone}
+	case RoleMaster:
+		return c.Master
+	case RoleWorker:
+		return c.Worker
+	default:
+		return c.Infra
+	}
+}
+
+func (c *Cluster) node(role Role, i int) Node {
+	d, group := &c.Domains[i%len(c.Domains)], c.machines(role)
+	n := Node{
+		Name: fmt.Sprintf("%s-%02d", role, i), Role: role, Domain: d.Name, IP: d.address(offset(role, i/len(c.Domains))),
+		MAC:  net.HardwareAddr(append(c.OUI[:3:3], c.ID, byte(slices.Index(roles, role)), byte(i))).String(),
+		Size: Size{group.CPU, group.Memory, group.DiskSize}, Generation: group.Generation, UpdateMode: group.UpdateMode,
+	}
+	if role == RoleBootstrap {
+		n.Name = string(RoleBootstrap)
+	}
+	return n
+}
+
 // Inventory returns every machine, by role and number.
-func (c *Cluster) Inventory() []Node {
-	lb := c.LoadBalancer
-	var nodes []Node
-	for number, group := range []struct {
-		role Role
-		Machines
-	}{
-		{RoleLoadBalancer, Machines{len(c.Domains), lb.CPU, lb.Memory, lb.DiskSize}},
-		{RoleBootstrap, Machines{1, c.Bootstrap.CPU, c.Bootstrap.Memory, c.Bootstrap.DiskSize}},
-		{RoleMaster, c.Master}, {RoleWorker, c.Worker}, {RoleInfra, c.Infra},
-	} {
-		for i := range group.Count {
-			d := &c.Domains[i%len(c.Domains)]
-			n := Node{
-				Name: fmt.Sprintf("%s-%02d", group.role, i), Role: group.role, Domain: d.Name, IP: d.address(offset(group.role, i/len(c.Domains))),
-				MAC:  net.HardwareAddr(append(c.OUI[:3:3], c.ID, byte(number), byte(i))).String(),
-				Size: Size{group.CPU, group.Memory, group.DiskSize},
-			}
-			if group.role == RoleBootstrap {
-				n.Name = string(RoleBootstrap)
-			}
-			nodes = append(nodes, n)
+func (c *Cluster) Inventory() (nodes []Node) {
+	for _, role := range roles {
+		for i := range c.machines(role).Count {
+			nodes = append(nodes, c.node(role, i))
 		}
 	}
 	return nodes
+}
+
+// Surplus returns the worker or infra node of that name, if a higher count would put one in the inventory.
+func (c *Cluster) Surplus(name string) (_ Node, found bool) {
+	word, digits, _ := strings.Cut(name, "-")
+	number, err := strconv.ParseUint(digits, 10, 8)
+	if role := Role(word); err == nil && (role == RoleWorker || role == RoleInfra) && int(number) >= c.machines(role).Count {
+		n := c.node(role, int(number))
+		return n, n.Name == name
+	}
+	return Node{}, false
 }
 
 // DomainOf returns the domain of one of the inventory's nodes.

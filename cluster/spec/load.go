@@ -60,7 +60,7 @@ func (k checker) fillIn(dir string) {
 		digest.Write([]byte(c.Name))
 		c.ID = uint8(digest.Sum32() % 251)
 	}
-	paths := []*string{&c.PullSecretFile, &c.NodeImage, &c.TrustBundleFile, &c.LoadBalancer.Package}
+	paths := append(c.upkeepPaths(), &c.PullSecretFile, &c.NodeImage, &c.TrustBundleFile, &c.LoadBalancer.Package)
 	// A bare name is a program in PATH.
 	if strings.Contains(c.Installer, "/") {
 		paths = append(paths, &c.Installer)

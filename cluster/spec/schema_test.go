@@ -16,6 +16,7 @@ func TestSchemaIsCurrent(t *testing.T) {
 	b := schematest.New(t, "../../docs/cluster-file.md", map[string]string{
 		"Cluster": "Cluster keys", "Domain": "Failure domain keys", "Router": "Router keys", "Machines": "Machine keys", "Size": "Machine keys",
 		"LoadBalancer": "Load balancer keys", "Proxy": "Proxy keys", "Mirror": "Mirror keys",
+		"Bastion": "Bastion keys", "Backup": "Backup keys", "DNS": "DNS keys", "RFC2136": "RFC 2136 keys", "Route53": "Route 53 keys",
 	})
 	b.Compare(schemaPath, schematest.Object{
 		"title": "lbcluster cluster file", "allOf": []any{b.Of(reflect.TypeFor[Cluster]())},

@@ -5,7 +5,6 @@ package spec
 import (
 	"fmt"
 	"net/netip"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -24,9 +23,9 @@ type Cluster struct {
 	Domains        []Domain   `yaml:"failure_domains" need:"[{name: rack1, cidr: 192.168.11.0/24}]" item:"failure domain" most:"64"`
 
 	Master       Machines     `yaml:"master"`
-	Worker       Machines     `yaml:"worker"`
-	Infra        Machines     `yaml:"infra"`
-	Bootstrap    Size         `yaml:"bootstrap"`
+	Worker       Machines     `yaml:"worker" free:""`
+	Infra        Machines     `yaml:"infra" free:""`
+	Bootstrap    Size         `yaml:"bootstrap" free:""`
 	LoadBalancer LoadBalancer `yaml:"loadbalancer"`
 	// NodeImage is a qcow2 file. Without it the installer names one to download.
 	NodeImage  string     `yaml:"node_image,omitempty" free:""`
@@ -38,6 +37,13 @@ type Cluster struct {
 	Proxy           Proxy        `yaml:"proxy,omitempty"`
 	TrustBundleFile string       `yaml:"trust_bundle_file,omitempty" free:""`
 	Mirrors         []Mirror     `yaml:"mirrors,omitempty" item:"mirror" most:"256"`
+
+	SSHKeys     []string     `yaml:"ssh_keys,omitempty" free:"" most:"64"`
+	NameServers []netip.Addr `yaml:"name_servers,omitempty" free:"" most:"8"`
+	Bastion     *Bastion     `yaml:"bastion,omitempty" free:""`
+	Addons      []string     `yaml:"addons,omitempty" free:"" most:"256"`
+	Backup      Backup       `yaml:"backup" free:""`
+	DNS         DNS          `yaml:"dns" free:""`
 
 	ID  uint8 `yaml:"cluster_id"`
 	OUI OUI   `yaml:"mac_oui"`
@@ -63,17 +69,20 @@ type Router struct {
 
 // Size is a machine's processors, and its memory and disk in GiB.
 type Size struct {
-	CPU      int `yaml:"cpu" min:"1" max:"512"`
-	Memory   int `yaml:"memory" min:"1" max:"8192"`
-	DiskSize int `yaml:"disk_size" min:"1" max:"65536"`
+	CPU      int `yaml:"cpu" json:"cpu" min:"1" max:"512"`
+	Memory   int `yaml:"memory" json:"memory" min:"1" max:"8192"`
+	DiskSize int `yaml:"disk_size" json:"disk_size" min:"1" max:"65536"`
 }
 
 // Machines are the nodes of one role.
 type Machines struct {
 	Count    int `yaml:"count" max:"256" short:""`
-	CPU      int `yaml:"cpu" min:"1" max:"512"`
-	Memory   int `yaml:"memory" min:"1" max:"8192"`
-	DiskSize int `yaml:"disk_size" min:"1" max:"65536"`
+	CPU      int `yaml:"cpu" min:"1" max:"512" free:""`
+	Memory   int `yaml:"memory" min:"1" max:"8192" free:""`
+	DiskSize int `yaml:"disk_size" min:"1" max:"65536" free:""`
+	// Generation is changed to have them replaced.
+	Generation int        `yaml:"generation,omitempty" max:"1000000000" free:""`
+	UpdateMode UpdateMode `yaml:"update_mode" free:""`
 }
 
 // LoadBalancer describes the one in each failure domain.
@@ -83,9 +92,11 @@ type LoadBalancer struct {
 	ImageSHA256 string     `yaml:"image_sha256,omitempty" free:""`
 	Package     string     `yaml:"package,omitempty" free:""`
 	ASN         config.ASN `yaml:"asn"`
-	CPU         int        `yaml:"cpu" min:"1" max:"512"`
-	Memory      int        `yaml:"memory" min:"1" max:"8192"`
-	DiskSize    int        `yaml:"disk_size" min:"1" max:"65536"`
+	CPU         int        `yaml:"cpu" min:"1" max:"512" free:""`
+	Memory      int        `yaml:"memory" min:"1" max:"8192" free:""`
+	DiskSize    int        `yaml:"disk_size" min:"1" max:"65536" free:""`
+	Generation  int        `yaml:"generation,omitempty" max:"1000000000" free:""`
+	UpdateMode  UpdateMode `yaml:"update_mode" free:""`
 }
 
 // Proxy is the cluster's way out.
@@ -144,19 +155,30 @@ const HostRouterAS = 64999
 func setDefaults(pointer any) {
 	switch v := pointer.(type) {
 	case *Cluster:
+		machines := func(count, cpu, memory int) Machines {
+			return Machines{Count: count, CPU: cpu, Memory: memory, DiskSize: 120, UpdateMode: UpdateRoll}
+		}
 		*v = Cluster{
+			Backup: Backup{Keep: 14}, DNS: DNS{TTL: 300},
 			Installer: "openshift-install", PullSecretFile: "pull-secret.json", DomainType: KVM, OUI: OUI{0x52, 0x54, 0},
-			Master: Machines{3, 4, 16, 120}, Worker: Machines{2, 2, 8, 120}, Infra: Machines{0, 2, 8, 120}, Bootstrap: Size{4, 16, 120},
-			LoadBalancer: LoadBalancer{ASN: 64998, CPU: 2, Memory: 2, DiskSize: 20},
+			Master: machines(3, 4, 16), Worker: machines(2, 2, 8), Infra: machines(0, 2, 8), Bootstrap: Size{4, 16, 120},
+			LoadBalancer: LoadBalancer{ASN: 64998, CPU: 2, Memory: 2, DiskSize: 20, UpdateMode: UpdateRoll},
 			PodNetwork:   netip.MustParsePrefix("10.128.0.0/14"), HostPrefix: 23, ServiceNetwork: netip.MustParsePrefix("172.30.0.0/16"),
 		}
 	case *Domain:
 		v.URI = LocalURI
+	case *Bastion:
+		v.Port = 22
+	case *RFC2136:
+		v.Port = 53
 	}
 }
 
 // DNSName is the domain of the cluster's names.
 func (c *Cluster) DNSName() string { return c.Name + "." + c.BaseDomain }
+
+// Compact reports whether the masters are to run pods and ingress. A single one does even beside workers, since the installer puts the ingress router there.
+func (c *Cluster) Compact() bool { return c.Master.Count == 1 || c.Worker.Count+c.Infra.Count == 0 }
 
 // VIPs returns each once.
 func (c *Cluster) VIPs() []netip.Addr {
@@ -184,32 +206,4 @@ func (d *Domain) Gateway() netip.Addr {
 		return d.Router.IP
 	}
 	return d.address(1)
-}
-
-// FixedKeysChanged names the keys that differ, of those that cannot change while the cluster exists.
-func (c *Cluster) FixedKeysChanged(next *Cluster) []string {
-	return slices.Compact(changedKeys("", reflect.ValueOf(c), reflect.ValueOf(next)))
-}
-
-func changedKeys(key string, a, b reflect.Value) (keys []string) {
-	switch kind := a.Kind(); {
-	case reflect.DeepEqual(a.Interface(), b.Interface()):
-	case kind == reflect.Pointer && !a.IsNil() && !b.IsNil():
-		return changedKeys(key, a.Elem(), b.Elem())
-	case kind == reflect.Slice && a.Len() == b.Len():
-		for i := range a.Len() {
-			keys = append(keys, changedKeys(key, a.Index(i), b.Index(i))...)
-		}
-	case kind == reflect.Struct && a.Type().PkgPath() == reflect.TypeFor[Cluster]().PkgPath():
-		for i := range a.NumField() {
-			tag := a.Type().Field(i).Tag
-			if _, free := tag.Lookup("free"); !free {
-				name, _, _ := strings.Cut(tag.Get("yaml"), ",")
-				keys = append(keys, changedKeys(strings.TrimPrefix(key+"."+name, "."), a.Field(i), b.Field(i))...)
-			}
-		}
-	default:
-		return []string{key}
-	}
-	return keys
 }

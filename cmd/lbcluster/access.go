@@ -16,8 +16,8 @@ import (
 	"github.com/routedlb/routedlb/internal/cli"
 )
 
-func (g *globals) completeNode(_ *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-	if c, _, err := spec.Load(g.file); err == nil && len(args) == 0 {
+func (g *globals) completeNode(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	if c, _, err := spec.Load(g.file); err == nil && (len(args) == 0 || cmd.Name() == "roll") {
 		for _, n := range c.Inventory() {
 			names = append(names, n.Name)
 		}
@@ -30,7 +30,7 @@ func sshCommand(g *globals) *cobra.Command {
 		Use:   "ssh NODE [-- COMMAND]",
 		Short: "Log in to a machine, or run a command there",
 		Long: `Log in to a machine with the cluster's key, trusting only the host key that it
-was given. The exit code is ssh's.`,
+was given, and through the bastion if there is one. The exit code is ssh's.`,
 		Example: `  sudo lbcluster ssh master-00
   sudo lbcluster ssh loadbalancer-00 -- sudo lbctl status --backends`,
 		ValidArgsFunction: g.completeNode,
@@ -39,17 +39,28 @@ was given. The exit code is ssh's.`,
 		},
 		RunE: cli.Run(func(_ *cobra.Command, args []string) error {
 			dir, err := g.stateDir()
-			if err != nil {
+			program, failure := os.Executable()
+			if err = errors.Join(err, failure); err != nil {
 				return err
 			}
-			ssh, err := cluster.SSH(dir, args[0], args[1:])
+			ssh, err := cluster.SSH(dir, program, args[0], args[1:])
 			if err == nil {
 				err = os.Chdir(ssh.Dir)
 			}
 			if err != nil {
 				return err
 			}
-			return syscall.Exec(ssh.Path, ssh.Args, os.Environ())
+			return syscall.Exec(ssh.Path, ssh.Args, ssh.Environ())
+		}),
+	}
+}
+
+// tunnelCommand is the ProxyCommand of ssh.
+func tunnelCommand(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use: "tunnel NODE", Hidden: true, Args: exactlyOne("one node"),
+		RunE: cli.Run(func(cmd *cobra.Command, args []string) error {
+			return cluster.Tunnel(cmd.Context(), g.dir, args[0], os.Stdin, os.Stdout)
 		}),
 	}
 }

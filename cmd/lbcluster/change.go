@@ -1,13 +1,11 @@
 package main
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -18,34 +16,27 @@ import (
 )
 
 func applyCommand(g *globals) *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "apply",
-		Short: "Build the cluster, or what is missing of it",
-		Long: `Make the networks, load balancers and nodes, and install OpenShift. After a
-failure or an interruption, run it again: it resumes. Where all is in place it
-changes nothing.`,
+		Short: "Build the cluster, or bring it in line with the file",
+		Long: `Make the networks, load balancers and nodes, and install OpenShift. Later, add
+and remove nodes as the counts change, and apply the add-ons. It asks before it
+removes a node. After a failure or an interruption, run it again: it resumes.
+Where all is in place it changes nothing.`,
 		Example: "  sudo lbcluster apply",
 		Args:    cobra.NoArgs,
-		RunE: cli.Run(func(cmd *cobra.Command, _ []string) error {
-			c, dir, err := g.load()
-			program, failure := os.Executable()
-			if err = errors.Join(err, failure); err != nil {
-				return err
-			}
-			// For what the installer writes, too.
-			syscall.Umask(0o077)
-			progress := g.progress()
-			result, err := cluster.Apply(interruptible(cmd), c, dir, program, progress)
-			if progress.Done(); g.json() {
-				return errors.Join(cli.PrintJSON(result), err)
-			}
-			if err == nil {
-				fmt.Print(cli.Printable(fmt.Sprintf("\nConsole:     %s\nUser:        kubeadmin, with the password in %s\nKubeconfig:  %s\n",
-					result.ConsoleURL, result.PasswordFile, result.Kubeconfig)))
-			}
-			return err
-		}),
 	}
+	o := g.operation(cmd)
+	cmd.RunE = cli.Run(func(cmd *cobra.Command, _ []string) error {
+		c, dir, err := g.load()
+		if err != nil {
+			return err
+		}
+		return o.run(cmd, c, dir, cluster.Apply, func(result *cluster.Result) string {
+			return fmt.Sprintf("\nConsole:     %s\nUser:        kubeadmin, with the password in %s\nKubeconfig:  %s\n", result.ConsoleURL, result.PasswordFile, result.Kubeconfig)
+		})
+	})
+	return cmd
 }
 
 func destroyCommand(g *globals) *cobra.Command {
@@ -53,8 +44,8 @@ func destroyCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "destroy",
 		Short: "Remove the cluster, and all that it made",
-		Long: `Remove the cluster's machines, disks, networks, routes and state. It asks first.
-Downloaded images stay in the cache.`,
+		Long: `Remove the cluster's machines, disks, networks, routes, DNS records and state. It
+asks first. Backups and downloaded images stay.`,
 		Example: "  sudo lbcluster destroy --dir ocp.cluster --yes",
 		Args:    cobra.NoArgs,
 		RunE: cli.Run(func(cmd *cobra.Command, _ []string) error {
@@ -91,11 +82,8 @@ Downloaded images stay in the cache.`,
 func confirm(c *spec.Cluster) error {
 	fmt.Fprintf(os.Stderr, "This removes %s for good: its machines in %s, their disks, and its keys.\nType %s or yes to go on: ",
 		c.DNSName(), report.Count(len(c.Domains), "failure domain"), c.Name)
-	answer, err := bufio.NewReader(os.Stdin).ReadString('\n')
-	if answer = strings.TrimSpace(answer); answer == c.Name || strings.EqualFold(answer, "yes") {
+	if answer := readAnswer(); answer == c.Name || strings.EqualFold(answer, "yes") {
 		return nil
-	} else if err != nil {
-		fmt.Fprintln(os.Stderr)
 	}
 	return errors.New("not destroyed: nothing has changed; --yes does not ask")
 }

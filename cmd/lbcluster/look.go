@@ -60,15 +60,13 @@ or MAC clashes with something that exists.`,
 			if g.json() {
 				err = cli.PrintJSON(plan)
 			} else {
-				var rows [][]string
-				for _, change := range plan.Changes {
-					rows = append(rows, []string{string(change.Action), string(change.Kind), change.Name, change.URI})
-				}
-				summary := report.Count(len(rows), "change")
-				if rows == nil {
+				summary := report.Count(len(plan.Changes), "change")
+				if len(plan.Changes) == 0 {
 					summary = "nothing to change"
 				}
-				_, err = fmt.Print(summary, "\n", report.StyleFor(os.Stdout).Table("ACTION KIND NAME ON", rows))
+				if _, err = fmt.Print(summary, "\n", changeTable(plan.Changes)); len(plan.ForRoll) > 0 {
+					fmt.Print("\nLeft for `lbcluster roll`:\n", changeTable(plan.ForRoll))
+				}
 			}
 			for _, clash := range plan.Clashes {
 				fmt.Fprintln(os.Stderr, cli.Printable(clash))

@@ -48,6 +48,14 @@ func (g *globals) load() (c *spec.Cluster, dir string, err error) {
 	return c, g.dirOf(c), nil
 }
 
+// loadIfAny returns no cluster where --dir is given and there is no file, so that the stored one serves.
+func (g *globals) loadIfAny(cmd *cobra.Command) (c *spec.Cluster, dir string, err error) {
+	if g.dir != "" && (g.file == "" || !cmd.Flags().Changed("file") && !exists(g.file)) {
+		return nil, g.dir, nil
+	}
+	return g.load()
+}
+
 func (g *globals) dirOf(c *spec.Cluster) string {
 	if g.dir != "" {
 		return g.dir
@@ -90,7 +98,7 @@ func main() {
 		Use:   "lbcluster",
 		Short: "Build an OpenShift cluster and its load balancers on KVM",
 		Long: `lbcluster builds an OpenShift cluster on libvirt, with a routed load balancer in
-each failure domain.
+each failure domain, and scales, rolls, backs up and restores it.
 
 It exits 0 for success or healthy, 1 for failure or unhealthy, 2 for wrong usage.`,
 		Example: `  lbcluster init
@@ -103,7 +111,8 @@ It exits 0 for success or healthy, 1 for failure or unhealthy, 2 for wrong usage
 	root.PersistentFlags().VarP(&g.output, "output", "o", "the form of the report")
 	root.AddCommand(initCommand(g), importCommand(g), validateCommand(g), inventoryCommand(g), renderCommand(g),
 		doctorCommand(g), planCommand(g), applyCommand(g), statusCommand(g), destroyCommand(g),
-		sshCommand(g), consoleCommand(g), routerCommand(g), approveCommand(g))
+		rollCommand(g), stopCommand(g), startCommand(g), backupCommand(g), restoreCommand(g), dnsCommand(g),
+		sshCommand(g), tunnelCommand(g), consoleCommand(g), routerCommand(g), approveCommand(g))
 	os.Exit(cli.Execute(root))
 }
 

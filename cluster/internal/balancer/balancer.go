@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -100,6 +101,44 @@ func (b Balancer) Start(ctx context.Context, file []byte) error {
 // Apply puts file in force, or leaves all as it was.
 func (b Balancer) Apply(ctx context.Context, file []byte) error {
 	return b.change(ctx, incoming, file, "lbctl apply --watch 2s "+incoming+"; rm "+incoming)
+}
+
+// Drain withdraws the VIPs, and gives the connections that it can wait for some time to end.
+func (b Balancer) Drain(ctx context.Context) error {
+	// It also fails when only the wait has run out, so the status decides.
+	_, err := b.look(ctx, "lbctl drain --timeout 30s >&2")
+	if status, failure := b.Status(ctx); failure != nil || len(Advertised(status)) > 0 {
+		return errors.Join(errors.New("it has not withdrawn its VIPs"), err, failure)
+	}
+	return nil
+}
+
+// Undrain ends a drain, if there is one.
+func (b Balancer) Undrain(ctx context.Context) error {
+	_, err := b.look(ctx, "lbctl undrain")
+	return err
+}
+
+// Advertised returns the VIPs that a router is being given.
+func Advertised(status *api.Status) (vips []netip.Addr) {
+	for _, vip := range status.VIPs {
+		if vip.Advertised {
+			vips = append(vips, vip.Address)
+		}
+	}
+	return vips
+}
+
+// ConnectionsTo counts those that the proxy has open to a node, also in its older workers.
+func (b Balancer) ConnectionsTo(ctx context.Context, node netip.Addr) (int, error) {
+	out, err := b.look(ctx, fmt.Sprintf("ss -Htn state established dst %s and not dport = :22", node))
+	return bytes.Count(out, []byte("\n")), err
+}
+
+// Authorize makes keys the only ones that log in as we do.
+func (b Balancer) Authorize(ctx context.Context, keys []string) error {
+	return b.change(ctx, "/run/lbcluster-keys", []byte(strings.Join(keys, "\n")+"\n"), fmt.Sprintf(
+		`cd ~%[1]s/.ssh; install -m 600 -o %[1]s /run/lbcluster-keys new; sync new; mv new authorized_keys`, b.Machine.User))
 }
 
 // File returns the one that is both in force and on disk, or nothing.

@@ -16,9 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	certificatesv1 "k8s.io/client-go/kubernetes/typed/certificates/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/routedlb/routedlb/cluster/internal/kube"
 	"github.com/routedlb/routedlb/cluster/spec"
 )
 
@@ -33,11 +32,13 @@ type Approver struct {
 	say        func(string)
 	// explained holds the requests whose reason for staying pending has been said.
 	explained map[types.UID]bool
+	// renewing holds the nodes that were given a client certificate, until they have asked for a serving one.
+	renewing map[string]bool
 }
 
 // New returns an Approver that tells say of all that it does, and once of what it leaves.
 func New(c *spec.Cluster, kubeconfig string, say func(string)) *Approver {
-	a := &Approver{kubeconfig: kubeconfig, dnsName: c.DNSName(), nodes: map[string]spec.Node{}, say: say, explained: map[types.UID]bool{}}
+	a := &Approver{kubeconfig: kubeconfig, dnsName: c.DNSName(), nodes: map[string]spec.Node{}, say: say, explained: map[types.UID]bool{}, renewing: map[string]bool{}}
 	for _, n := range c.Inventory() {
 		if n.Joins() {
 			a.nodes[n.Name] = n
@@ -46,33 +47,45 @@ func New(c *spec.Cluster, kubeconfig string, say func(string)) *Approver {
 	return a
 }
 
-// ErrKubeconfig is wrapped by an error that no retry will mend.
-var ErrKubeconfig = errors.New("cannot use the kubeconfig")
-
 // connect reads the file for each pass, since the installer rewrites it.
 func (a *Approver) connect() (certificatesv1.CertificateSigningRequestInterface, corev1.CoreV1Interface, error) {
-	file, err := clientcmd.LoadFromFile(a.kubeconfig)
-	if err != nil || clientcmd.ResolveLocalPaths(file) != nil {
-		return nil, nil, fmt.Errorf("%w %s: it is missing or damaged; name the administrator's with --kubeconfig", ErrKubeconfig, a.kubeconfig)
-	}
-	settings, err := clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	settings, err := kube.Settings(a.kubeconfig)
 	if err != nil {
-		return nil, nil, fmt.Errorf("%w %s: `kubectl --kubeconfig %[2]s version` says why", ErrKubeconfig, a.kubeconfig)
+		return nil, nil, err
 	}
-	settings.Timeout, settings.QPS, settings.Burst, settings.WarningHandler = 20*time.Second, 50, 100, rest.NoWarnings{}
 	requests, err := certificatesv1.NewForConfig(settings)
 	if err != nil {
-		return nil, nil, fmt.Errorf("%w %s: %w", ErrKubeconfig, a.kubeconfig, err)
+		return nil, nil, fmt.Errorf("%w %s: %w", kube.ErrKubeconfig, a.kubeconfig, err)
 	}
 	coreAPI, err := corev1.NewForConfig(settings)
 	return requests.CertificateSigningRequests(), coreAPI, err
 }
 
+// Lack is what keeps a machine from being a working Node.
+type Lack struct{ Node, What string }
+
+// NoServingCertificate goes by the CSRs that the API still has, which a restore may have taken away.
+const NoServingCertificate = "has no serving certificate"
+
+// Lacks is nil when there are none.
+type Lacks []Lack
+
+func (l Lacks) String() string {
+	var words []string
+	for _, lack := range l {
+		words = append(words, lack.Node+" "+lack.What)
+	}
+	return strings.Join(words, ", ")
+}
+
+// Renewing reports whether a node that was given a client certificate has yet to ask for a serving one.
+func (a *Approver) Renewing(node string) bool { return a.renewing[node] }
+
 // Approved requests are deleted after this long.
 const requestLife = time.Hour
 
 // Pass approves what it may, labels the infra nodes, and returns what each machine still lacks.
-func (a *Approver) Pass(ctx context.Context) (lacking []string, err error) {
+func (a *Approver) Pass(ctx context.Context) (lacking Lacks, err error) {
 	requestAPI, coreAPI, err := a.connect()
 	if err != nil {
 		return nil, err
@@ -89,7 +102,7 @@ func (a *Approver) Pass(ctx context.Context) (lacking []string, err error) {
 	}
 	joined, serving := map[string]*core.Node{}, map[string]bool{}
 	for i := range nodes.Items {
-		if node, known := a.find(nodes.Items[i].Name); known && (joined[node.Name] == nil || ready(&nodes.Items[i])) {
+		if node, known := a.find(nodes.Items[i].Name); known && (joined[node.Name] == nil || kube.Ready(&nodes.Items[i])) {
 			joined[node.Name], err = &nodes.Items[i], errors.Join(err, a.label(ctx, nodeAPI, node, &nodes.Items[i]))
 		}
 	}
@@ -102,14 +115,14 @@ func (a *Approver) Pass(ctx context.Context) (lacking []string, err error) {
 	for name := range a.nodes {
 		switch node := joined[name]; {
 		case node == nil:
-			lacking = append(lacking, name+" has not joined")
-		case !ready(node):
-			lacking = append(lacking, name+" is not Ready")
+			lacking = append(lacking, Lack{name, "has not joined"})
+		case !kube.Ready(node):
+			lacking = append(lacking, Lack{name, "is not Ready"})
 		case !serving[name] && time.Since(node.CreationTimestamp.Time) < requestLife:
-			lacking = append(lacking, name+" has no serving certificate")
+			lacking = append(lacking, Lack{name, NoServingCertificate})
 		}
 	}
-	slices.Sort(lacking)
+	slices.SortFunc(lacking, func(a, b Lack) int { return strings.Compare(a.Node, b.Node) })
 	return lacking, err
 }
 
@@ -137,6 +150,7 @@ func (a *Approver) consider(ctx context.Context, api certificatesv1.CertificateS
 	} else if err != nil {
 		return err
 	}
+	a.renewing[node.Name] = kind == "client"
 	a.say(fmt.Sprintf("approved the %s certificate of %s", kind, node.Name))
 	return nil
 }

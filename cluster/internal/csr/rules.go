@@ -12,6 +12,7 @@ import (
 	certificates "k8s.io/api/certificates/v1"
 	core "k8s.io/api/core/v1"
 
+	"github.com/routedlb/routedlb/cluster/internal/kube"
 	"github.com/routedlb/routedlb/cluster/spec"
 )
 
@@ -72,7 +73,7 @@ func (a *Approver) judgeClient(request *certificates.CertificateSigningRequest, 
 		return errors.New("its organisation is not " + nodesGroup + " alone")
 	case len(parsed.DNSNames)+len(parsed.IPAddresses)+len(parsed.EmailAddresses)+len(parsed.URIs) > 0:
 		return errors.New("a client certificate has no alternative names")
-	case existing != nil && ready(existing):
+	case existing != nil && kube.Ready(existing):
 		return errors.New("that Node is Ready, so something else is asking in its name")
 	case existing != nil && !a.Attended:
 		return errors.New("that Node exists already; if its certificate has expired, run `lbcluster approve-csrs --once`")
@@ -102,10 +103,4 @@ func (a *Approver) judgeServing(request *certificates.CertificateSigningRequest,
 		}
 	}
 	return nil
-}
-
-func ready(node *core.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c core.NodeCondition) bool {
-		return c.Type == core.NodeReady && c.Status == core.ConditionTrue
-	})
 }

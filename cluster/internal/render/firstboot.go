@@ -78,7 +78,7 @@ type (
 func Seed(s *state.State, n spec.Node, login, hostKey state.Key) ([]byte, error) {
 	user, err := marshal(userData{
 		Hostname: n.Name, ManageHosts: "localhost",
-		Users:    []cloudUser{{LBUser, "/bin/bash", "ALL=(ALL) NOPASSWD:ALL", []string{login.Public()}}},
+		Users:    []cloudUser{{LBUser, "/bin/bash", "ALL=(ALL) NOPASSWD:ALL", append([]string{login.Public()}, s.Cluster.SSHKeys...)}},
 		HostKeys: map[string]string{"ed25519_private": string(hostKey.Private), "ed25519_public": hostKey.Public()},
 	})
 	if err != nil {

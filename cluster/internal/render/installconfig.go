@@ -61,7 +61,7 @@ func InstallConfig(c *spec.Cluster, pullSecret, sshKey string) ([]byte, error) {
 		APIVersion: "v1", Metadata: named{c.Name}, BaseDomain: c.BaseDomain,
 		ControlPlane: machinePool{Name: "master", Replicas: c.Master.Count}, Compute: []machinePool{{Name: "worker"}},
 		Networking: networking{Type: "OVNKubernetes", Pods: []network{{c.PodNetwork, c.HostPrefix}}, Services: []netip.Prefix{c.ServiceNetwork}},
-		Platform:   map[string]struct{}{"none": {}}, Mirrors: c.Mirrors, PullSecret: pullSecret, SSHKey: sshKey,
+		Platform:   map[string]struct{}{"none": {}}, Mirrors: c.Mirrors, PullSecret: pullSecret, SSHKey: strings.TrimSpace(strings.Join(append([]string{sshKey}, c.SSHKeys...), "\n")),
 	}
 	for _, subnet := range c.Subnets() {
 		ic.Networking.Machines = append(ic.Networking.Machines, network{CIDR: subnet})
@@ -122,13 +122,8 @@ func PullSecret(c *spec.Cluster) (string, error) {
 // SchedulerManifest is the file of the installer's that Scheduler replaces.
 const SchedulerManifest = "cluster-scheduler-02-config.yml"
 
-// mastersRunIngress holds for a single master even beside workers, since the installer puts the ingress router there.
-func mastersRunIngress(c *spec.Cluster) bool {
-	return c.Master.Count == 1 || c.Worker.Count+c.Infra.Count == 0
-}
-
 // Scheduler keeps pods off masters that need none. The installer, told of no workers, would not.
 func Scheduler(c *spec.Cluster) []byte {
 	return fmt.Appendf(nil, "apiVersion: config.openshift.io/v1\nkind: Scheduler\nmetadata:\n  name: cluster\nspec:\n  mastersSchedulable: %t\n",
-		mastersRunIngress(c))
+		c.Compact())
 }

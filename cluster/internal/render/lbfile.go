@@ -70,18 +70,30 @@ func LBFile(s *state.State) ([]byte, error) {
 	return slices.Concat([]byte("# Written by lbcluster, which undoes any change.\n"), text), errors.Join(err, failure)
 }
 
-func openShiftServices(s *state.State) (services []config.Service, err error) {
-	c := s.Cluster
-	var control, ingress []config.Host
-	for _, n := range c.Inventory() {
-		host := config.Host{Name: n.Name, IP: config.AddressRange{First: n.IP, Last: n.IP}}
-		if n.Role == spec.RoleMaster || n.Role == spec.RoleBootstrap && !s.Bootstrapped {
-			control = append(control, host)
+// backends leaves out those on their way out, unless that is all: a service needs one.
+func backends(s *state.State, serves func(spec.Node) bool) []config.Host {
+	var all, staying []config.Host
+	for _, n := range s.Nodes() {
+		if !serves(n) {
+			continue
 		}
-		if n.Joins() && (n.Role != spec.RoleMaster || mastersRunIngress(c)) {
-			ingress = append(ingress, host)
+		host := config.Host{Name: n.Name, IP: config.AddressRange{First: n.IP, Last: n.IP}}
+		if all = append(all, host); s.Machines[n.Name].Step != state.Unlisting && s.Machines[n.Name].Step != state.Removing {
+			staying = append(staying, host)
 		}
 	}
+	if staying == nil {
+		return all
+	}
+	return staying
+}
+
+func openShiftServices(s *state.State) (services []config.Service, err error) {
+	c := s.Cluster
+	control := backends(s, func(n spec.Node) bool {
+		return n.Role == spec.RoleMaster || n.Role == spec.RoleBootstrap && !s.Bootstrapped
+	})
+	ingress := backends(s, func(n spec.Node) bool { return n.Joins() && (n.Role != spec.RoleMaster || s.Compact) })
 	add := func(name string, port uint16, vips []netip.Addr, hosts []config.Host, path, options, balance string) {
 		service := config.Service{
 			Name: name, VIPs: vips, MinBackends: 1, FrontendPort: port, BackendPort: port, Hosts: hosts, VIPsOnly: true,

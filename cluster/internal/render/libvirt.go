@@ -18,14 +18,14 @@ type record struct {
 	names []string
 }
 
-func records(c *spec.Cluster) []record {
+func records(c *spec.Cluster, nodes []spec.Node) []record {
 	all := []record{{c.APIVIP, []string{"api." + c.DNSName()}}}
 	if internal := "api-int." + c.DNSName(); c.APIIntVIP == c.APIVIP {
 		all[0].names = append(all[0].names, internal)
 	} else {
 		all = append(all, record{c.APIIntVIP, []string{internal}})
 	}
-	for _, n := range c.Inventory() {
+	for _, n := range nodes {
 		all = append(all, record{n.IP, []string{n.Name + "." + c.DNSName()}})
 	}
 	return all
@@ -35,13 +35,16 @@ func records(c *spec.Cluster) []record {
 func Network(s *state.State, d *spec.Domain) *libvirtxml.Network {
 	c, name := s.Cluster, s.Resource(d.Name)
 	dhcp, dns := &libvirtxml.NetworkDHCP{}, &libvirtxml.NetworkDNS{}
-	for _, n := range c.Inventory() {
+	for _, server := range c.NameServers {
+		dns.Forwarders = append(dns.Forwarders, libvirtxml.NetworkDNSForwarder{Addr: server.String()})
+	}
+	for _, n := range s.Nodes() {
 		if n.Domain == d.Name {
 			dhcp.Hosts = append(dhcp.Hosts, libvirtxml.NetworkDHCPHost{MAC: n.MAC, Name: n.Name, IP: n.IP.String()})
 		}
 	}
 	// Every name on every network, as DHCP's are known only on their own.
-	for _, r := range records(c) {
+	for _, r := range records(c, s.Nodes()) {
 		host := libvirtxml.NetworkDNSHost{IP: r.ip.String()}
 		for _, name := range r.names {
 			host.Hostnames = append(host.Hostnames, libvirtxml.NetworkDNSHostHostname{Hostname: name})
@@ -124,7 +127,10 @@ func Domain(s *state.State, n spec.Node, disk, boot string) *libvirtxml.Domain {
 func SiteRecords(c *spec.Cluster) string {
 	text := fmt.Sprintf("# DHCP and DNS for %s, for dnsmasq. Each host-record is an A record for each name, and a PTR for the first.\n"+
 		"local=/%[1]s/\nlocal=/apps.%[1]s/\naddress=/apps.%[1]s/%s\n", c.DNSName(), c.IngressVIP)
-	for _, r := range records(c) {
+	for _, server := range c.NameServers {
+		text += fmt.Sprintf("server=%s\n", server)
+	}
+	for _, r := range records(c, c.Inventory()) {
 		text += "host-record="
 		for _, name := range r.names {
 			text += name + ","

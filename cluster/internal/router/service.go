@@ -6,15 +6,14 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/util"
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/routedlb/routedlb/cluster/internal/state"
+	"github.com/routedlb/routedlb/cluster/internal/units"
 )
 
 const (
@@ -53,9 +52,6 @@ func PID(dir state.Dir) int {
 }
 
 func unitName(s *state.State) string { return "lbcluster-router@" + s.Volume("router") + ".service" }
-func unitPath(s *state.State) string { return "/etc/systemd/system/" + unitName(s) }
-
-var unitQuoting = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%", "\n", `\n`)
 
 func unit(s *state.State, program string) string {
 	return fmt.Sprintf(`# Written by lbcluster apply, and removed by lbcluster destroy.
@@ -63,25 +59,18 @@ func unit(s *state.State, program string) string {
 Description=Router of the cluster %[1]s
 After=nftables.service firewalld.service
 Before=libvirtd.service virtnetworkd.service virtqemud.service
-RequiresMountsFor="%[3]s"
+RequiresMountsFor=%[3]s
 StartLimitIntervalSec=0
 
 [Service]
 Type=notify
-ExecStart=:"%[2]s" router --dir "%[3]s"
+ExecStart=:%[2]s router --dir %[3]s
 Restart=always
 RestartSec=1s
 
 [Install]
 WantedBy=multi-user.target
-`, s.Cluster.DNSName(), unitQuoting.Replace(program), unitQuoting.Replace(string(s.Dir)))
-}
-
-func systemctl(ctx context.Context, args ...string) error {
-	if out, err := exec.CommandContext(ctx, "systemctl", args...).CombinedOutput(); err != nil {
-		return fmt.Errorf("`systemctl %s`: %s", strings.Join(args, " "), strings.TrimSpace(string(out)))
-	}
-	return nil
+`, s.Cluster.DNSName(), units.Quote(program), units.Quote(string(s.Dir)))
 }
 
 // Where says where the router's log is.
@@ -98,10 +87,10 @@ func Ensure(ctx context.Context, s *state.State, program string) error {
 		return err
 	}
 	if util.IsRunningSystemd() {
-		if err := renameio.WriteFile(unitPath(s), []byte(unit(s, program)), 0o644, renameio.IgnoreUmask()); err != nil {
+		if err := units.Write(unitName(s), unit(s, program)); err != nil {
 			return err
 		}
-		return errors.Join(systemctl(ctx, "daemon-reload"), systemctl(ctx, "enable", "--now", unitName(s)))
+		return units.Enable(ctx, unitName(s))
 	}
 	log, err := os.OpenFile(s.Dir.Path(logFile), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	if err != nil {
@@ -128,13 +117,8 @@ func awaitRunning(ctx context.Context, s *state.State, running bool) error {
 
 // Remove stops the router, and takes away its unit, routes and rules.
 func Remove(ctx context.Context, s *state.State) error {
-	if _, err := os.Stat(unitPath(s)); err == nil {
-		if err := systemctl(ctx, "disable", "--now", unitName(s)); err != nil {
-			return err
-		}
-		if err := errors.Join(os.Remove(unitPath(s)), systemctl(ctx, "daemon-reload")); err != nil {
-			return err
-		}
+	if err := units.Remove(ctx, unitName(s)); err != nil {
+		return err
 	}
 	if pid := PID(s.Dir); pid > 0 {
 		_ = syscall.Kill(pid, syscall.SIGKILL) // it has nothing to save

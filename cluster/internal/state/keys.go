@@ -35,10 +35,11 @@ const (
 
 // MakeKeys makes those that are missing, and pins the hosts' for ssh.
 func (s *State) MakeKeys() error {
-	_, err := s.makeKey(LoginKeyFile)
+	_, err := s.makeKey(LoginKeyFile, s.Booted)
 	var known []byte
-	for _, n := range s.Cluster.Inventory() {
-		key, failure := s.makeKey(hostKeyFile(n.Name))
+	for _, n := range s.Nodes() {
+		_, made := s.Machines[n.Name]
+		key, failure := s.makeKey(hostKeyFile(n.Name), s.Booted && made)
 		if failure != nil {
 			return failure
 		}
@@ -55,10 +56,15 @@ func (s *State) LoginKey() (Key, error) { return s.key(LoginKeyFile) }
 // HostKey is given to the node before it boots, so that nothing is trusted on first use.
 func (s *State) HostKey(node string) (Key, error) { return s.key(hostKeyFile(node)) }
 
-// makeKey makes none for a cluster that has booted: a new key would open nothing.
-func (s *State) makeKey(file string) (Key, error) {
+// ForgetHostKey is for a node that is gone.
+func (s *State) ForgetHostKey(node string) error {
+	return errors.Join(os.RemoveAll(s.Dir.Path(hostKeyFile(node))), s.MakeKeys())
+}
+
+// makeKey does not replace one that is in use: a new key would open nothing.
+func (s *State) makeKey(file string, inUse bool) (Key, error) {
 	k, err := s.key(file)
-	if !errors.Is(err, fs.ErrNotExist) || s.Booted {
+	if !errors.Is(err, fs.ErrNotExist) || inUse {
 		return k, err
 	}
 	_, private, _ := ed25519.GenerateKey(nil)

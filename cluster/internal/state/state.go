@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	version   = 1
+	version   = 2
 	stateFile = "state.json"
 )
 
@@ -52,10 +52,26 @@ type State struct {
 	// IgnitionAt is when the installer made the certificates, which last a day.
 	IgnitionAt time.Time `json:"ignition_at,omitzero"`
 
+	// Machines holds each that has been begun, by its node's name, until it is gone.
+	Machines map[string]Machine `json:"machines"`
+	// Digests holds the SHA-256 of images and packages, by a hash of their path, size and time.
+	Digests map[string]string `json:"digests"`
+	// Compact means that the masters were installed to run pods and ingress, which later workers do not change.
+	Compact bool `json:"compact"`
+	// SSHKeys are the further keys that the machines have been given.
+	SSHKeys []string `json:"ssh_keys,omitempty"`
+	// Rolling names the nodes of the roll that is under way, also those that are done.
+	Rolling []string `json:"rolling,omitempty"`
+	// Restore is nil unless one is under way.
+	Restore *Restore `json:"restore,omitempty"`
+	// Published holds the DNS records that have been seen to, each from before it is made.
+	Published []Published `json:"published,omitempty"`
+
 	// Each of these is set before the step that it names begins.
 	Routed     bool `json:"routed"`
 	Booted     bool `json:"booted"`
 	Destroying bool `json:"destroying"`
+	Stopped    bool `json:"stopped"`
 	// And these after it has ended.
 	Bootstrapped bool `json:"bootstrapped"`
 	Installed    bool `json:"installed"`
@@ -72,20 +88,28 @@ var ErrNone = errors.New("there is no cluster")
 
 // Read needs no lock, since the file is only ever replaced whole.
 func Read(dir Dir) (*State, error) {
-	s := &State{Dir: dir}
-	err := store.Read(dir.Path(stateFile), version, s)
+	s, found := &State{Dir: dir}, storedVersion(dir)
+	err := store.Read(dir.Path(stateFile), found, s)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w in %s; run `lbcluster apply`, or name its folder with --dir", ErrNone, dir)
 	} else if err != nil {
 		return nil, err
 	}
-	s.Cluster, _, err = spec.Parse(dir.Path(stateFile), []byte(s.File))
-	return s, err
+	if s.Cluster, _, err = spec.Parse(dir.Path(stateFile), []byte(s.File)); err != nil {
+		return nil, err
+	}
+	for _, upgrade := range upgrades[found-1:] {
+		upgrade(s)
+	}
+	return s, nil
 }
 
 // New returns the state of a cluster of which nothing exists, and does not store it.
 func New(dir Dir, c *spec.Cluster) *State {
-	s := &State{ID: uuid.New(), Passwords: map[string]string{}, Whole: map[string]bool{}, Cluster: c, Dir: dir}
+	s := &State{
+		ID: uuid.New(), Passwords: map[string]string{}, Whole: map[string]bool{},
+		Machines: map[string]Machine{}, Digests: map[string]string{}, Compact: c.Compact(), SSHKeys: c.SSHKeys, Cluster: c, Dir: dir,
+	}
 	for _, d := range c.Domains {
 		s.Passwords[d.Name] = rand.Text()
 	}
@@ -105,7 +129,9 @@ func (s *State) Follow(c *spec.Cluster) {
 			}
 		}
 	}
-	s.Cluster, s.Whole = c, whole
+	if s.Cluster, s.Whole = c, whole; !s.Booted {
+		s.Compact = c.Compact()
+	}
 }
 
 // Save replaces the file, if that would change it.
@@ -115,7 +141,11 @@ func (s *State) Save() error {
 		return err
 	}
 	s.File = string(text)
-	if stored, err := Read(s.Dir); err == nil && reflect.DeepEqual(stored, s) {
+	if found := storedVersion(s.Dir); found < version {
+		if err := s.copyAside(found); err != nil {
+			return err
+		}
+	} else if stored, err := Read(s.Dir); err == nil && reflect.DeepEqual(stored, s) {
 		return nil
 	}
 	return store.Write(s.Dir.Path(stateFile), version, s)
@@ -172,7 +202,7 @@ func (d Dir) Adopt() error {
 func (d Dir) Remove(parts ...string) error {
 	entries, _ := os.ReadDir(string(d))
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), "."+stateFile) {
+		if strings.HasPrefix(entry.Name(), "."+stateFile) || strings.HasPrefix(entry.Name(), stateFile+".v") {
 			parts = append(parts, entry.Name())
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/netip"
 	"net/url"
 	"slices"
@@ -42,6 +41,8 @@ type Thing struct {
 	// And these a network's.
 	Bridge  string
 	Subnets []netip.Prefix
+	// running is a network as it is, and stored as it will next start.
+	running, stored names
 }
 
 // Survey is all that a host has, by name.
@@ -113,25 +114,6 @@ func (h *Host) paused(d libvirt.Domain) (paused, byDiskError bool) {
 	return paused, paused && libvirt.DomainPausedReason(reason) == libvirt.DomainPausedIoerror
 }
 
-func (h *Host) describeNetwork(n libvirt.Network) (Thing, error) {
-	var definition libvirtxml.Network
-	text, err := h.api.NetworkGetXMLDesc(n, 0)
-	active, failure := h.api.NetworkIsActive(n)
-	t := Thing{Name: n.Name, UUID: uuid.UUID(n.UUID).String(), Active: active == 1}
-	if definition.Unmarshal(text) == nil && definition.Bridge != nil {
-		t.Bridge = definition.Bridge.Name
-	}
-	for _, ip := range definition.IPs {
-		address, _ := netip.ParseAddr(ip.Address)
-		length := int(ip.Prefix)
-		if mask, err := netip.ParseAddr(ip.Netmask); err == nil {
-			length, _ = net.IPMask(mask.AsSlice()).Size()
-		}
-		t.Subnets = append(t.Subnets, netip.PrefixFrom(address, length).Masked())
-	}
-	return t, errors.Join(err, failure)
-}
-
 func (h *Host) explain(doing string, err error) error {
 	if err == nil {
 		return nil
@@ -160,37 +142,6 @@ func (h *Host) LacksLink(name string) bool {
 }
 
 func id(mark string) libvirt.UUID { return libvirt.UUID(uuid.MustParse(mark)) }
-
-// EnsureNetwork has the network defined, running, and started at boot.
-func (h *Host) EnsureNetwork(definition *libvirtxml.Network) error {
-	network, err := h.api.NetworkLookupByUUID(id(definition.UUID))
-	if gone(err) {
-		text, _ := definition.Marshal() // fails only for types that it does not hold
-		network, err = h.api.NetworkDefineXML(text)
-	}
-	var active int32
-	if err == nil {
-		active, err = h.api.NetworkIsActive(network)
-	}
-	if err == nil && active == 0 {
-		err = errors.Join(h.api.NetworkSetAutostart(network, 1), h.api.NetworkCreate(network))
-	}
-	return h.explain("make the network "+definition.Name, err)
-}
-
-// RemoveNetwork removes the one with that UUID, if any.
-func (h *Host) RemoveNetwork(mark string) error {
-	network, err := h.api.NetworkLookupByUUID(id(mark))
-	if err == nil {
-		if active, _ := h.api.NetworkIsActive(network); active == 1 {
-			err = h.api.NetworkDestroy(network)
-		}
-	}
-	if err == nil {
-		err = h.api.NetworkUndefine(network)
-	}
-	return h.explain("remove the network "+network.Name, unlessGone(err))
-}
 
 // Define adds a machine that does not run yet.
 func (h *Host) Define(definition *libvirtxml.Domain) error {
@@ -233,6 +184,19 @@ func (h *Host) PowerOff(mark string) error {
 		}
 	}
 	return h.explain("power off "+domain.Name, unlessGone(err))
+}
+
+// ShutDown asks the guest to, and keeps the machine from starting at boot. It reports whether that is off.
+func (h *Host) ShutDown(mark string) (off bool, err error) {
+	domain, err := h.api.DomainLookupByUUID(id(mark))
+	if err == nil {
+		err = h.api.DomainSetAutostart(domain, 0)
+	}
+	if err != nil || domain.ID <= 0 {
+		return unlessGone(err) == nil, h.explain("shut down "+domain.Name, unlessGone(err))
+	}
+	_ = h.api.DomainShutdown(domain) // it may have ended just now, or be paused
+	return false, nil
 }
 
 // RemoveDomain powers off and removes the one with that UUID, if any.
