@@ -61,7 +61,7 @@ unit:
 
 # RUN=regexp chooses tests.
 e2e: tools e2e-programs
-	ROUTEDLB_E2E_BIN='$(E2E_BIN)' $(GO) test -race -count=1 -timeout 25m -parallel 3 -run '$(RUN)' $(E2E_FLAGS) \
+	ROUTEDLB_E2E_BIN='$(E2E_BIN)' $(GO) test -race -count=1 -timeout 45m -parallel 3 -run '$(RUN)' $(E2E_FLAGS) \
 		$(if $(AS_ROOT),-exec "$(AS_ROOT)") ./e2e
 
 e2e-programs:

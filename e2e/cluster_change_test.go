@@ -74,7 +74,9 @@ func (c *installation) checkScalingInOneDomain() {
 	if nodes := c.kubectl("get", "nodes", "-o", "name"); nodes != "node/master-00\nnode/worker-00\nnode/worker-01\n" || strings.Contains(c.host.Footprint(), "infra-00") {
 		t.Errorf("got %s, and %s", nodes, c.host.Footprint())
 	}
-	if names := c.host.Shell("dig +short @192.168.11.1 worker-01.ocp.example.test infra-00.ocp.example.test"); names != "192.168.11.31" {
+	// dnsmasq is not asked for the one that left, as it knows a name for as long as its lease lasts.
+	names := c.host.Shell("dig +short @192.168.11.1 worker-01.ocp.example.test; virsh net-dumpxml ocp-rack1 | grep infra-00 || true")
+	if names != "192.168.11.31" {
 		t.Errorf("got %q", names)
 	}
 	contains(t, c.ok("plan"), "nothing to change")
